@@ -1,0 +1,5 @@
+import sys
+
+from condor_hooks.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,184 @@
+"""`condor-hooks configure`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, Callable
+
+import click
+
+from condor_hooks.errors import UserError
+from condor_hooks.install import apply, profiles, render
+from condor_hooks.install.render import File
+from condor_hooks.install.site import Site
+
+
+@click.group("configure")
+def command() -> None:
+    """Write HTCondor's configuration for an execute or a submit node.
+
+    It is safe to repeat, and safe under running jobs. Afterwards run condor_reconfig.
+
+    \b
+    Examples:
+      condor-hooks configure execute --dry-run
+      condor-hooks configure submit
+      condor-hooks configure execute --undo
+    """
+
+
+def _shared_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+        click.option("--undo", is_flag=True, help="Remove the configuration again."),
+        click.option("--dry-run", is_flag=True, help="Say what would change; change nothing."),
+        click.option(
+            "--dir",
+            "folder",
+            type=click.Path(file_okay=False, path_type=Path),
+            help="The config folder; by default the last of HTCondor's LOCAL_CONFIG_DIR.",
+        ),
+    ):
+        function = option(function)
+    return function
+
+
+def _folder(site: Site, given: Path | None) -> Path:
+    if given:
+        return given.absolute()
+    if not site.has_condor:
+        raise UserError("condor_config_val is not on the PATH: install HTCondor, or give --dir")
+    if not site.config_dirs:
+        raise UserError("HTCondor has no LOCAL_CONFIG_DIR: set one, or give --dir")
+    return site.config_dirs[-1]
+
+
+class _Outcome:
+    def __init__(self, dry_run: bool) -> None:
+        self._dry_run = dry_run
+        self.facts: dict[str, Any] = {"dry_run": dry_run, "written": [], "removed": [], "notes": []}
+
+    def write(self, files: list[File]) -> None:
+        for file in files:
+            if not apply.is_current(file):
+                if not self._dry_run:
+                    apply.write(file)
+                self.facts["written"].append(str(file.path))
+
+    def remove(self, path: Path) -> None:
+        if path.exists():
+            if not self._dry_run:
+                path.unlink()
+            self.facts["removed"].append(str(path))
+
+    def show(self, as_json: bool) -> None:
+        facts = self.facts
+        if as_json:
+            click.echo(json.dumps(facts, indent=2))
+            return
+        if "profile" in facts:
+            service = "with" if facts["service"] else "without"
+            click.echo(f"Profile {facts['profile']}, {service} the node service: {facts['why']}.")
+        wrote, removed = ("Would write", "Would remove") if self._dry_run else ("Wrote", "Removed")
+        lines = [f"{wrote} {path}" for path in facts["written"]]
+        lines += [f"{removed} {path}" for path in facts["removed"]]
+        if not lines:
+            lines = ["Nothing to change."]
+        elif not self._dry_run:
+            lines.append("Now run condor_reconfig.")
+        click.echo("\n".join(lines + facts["notes"]))
+
+
+def _refuse_to_hide_site_wrapper(site: Site) -> None:
+    prefixed = site.knob("STARTER.USER_JOB_WRAPPER")
+    if prefixed and f"/{render.LAUNCHER_FOLDER}/" not in prefixed:
+        raise UserError(
+            f"STARTER.USER_JOB_WRAPPER is {prefixed}, which we would replace: "
+            "set it as USER_JOB_WRAPPER, without the prefix, and it will run inside ours"
+        )
+
+
+@command.command()
+@click.option(
+    "--profile",
+    type=click.Choice(profiles.PROFILES, case_sensitive=False),
+    help="By default, the one that suits this node and its HTCondor.",
+)
+@click.option("--no-service", is_flag=True, help="Leave out the root node service.")
+@_shared_options
+def execute(
+    profile: str | None,
+    no_service: bool,
+    folder: Path | None,
+    dry_run: bool,
+    undo: bool,
+    as_json: bool,
+) -> None:
+    """Put this node's jobs under the supervisor.
+
+    \b
+    Examples:
+      condor-hooks configure execute
+      condor-hooks configure execute --profile managed
+      condor-hooks configure execute --dir ~/condor/local/config.d
+    """
+    site = Site()
+    folder = _folder(site, folder)
+    outcome = _Outcome(dry_run)
+    if undo:
+        outcome.remove(folder / render.EXECUTE_FILE)
+        if (folder / render.LAUNCHER_FOLDER).exists():
+            outcome.facts["notes"].append(
+                f"Running jobs still use {folder / render.LAUNCHER_FOLDER}; delete it after them."
+            )
+        outcome.show(as_json)
+        return
+    _refuse_to_hide_site_wrapper(site)
+    choice = profiles.choose(site, profile, not no_service)
+    outcome.facts.update(profile=choice.profile, service=choice.service, why=choice.why)
+    *launchers, config = render.execute_files(site, choice, folder)
+    if not dry_run:
+        _try_wrapper(launchers, folder in site.config_dirs, outcome)
+    outcome.write([*launchers, config])
+    if choice.profile == "managed" and site.has_gpus:
+        outcome.facts["notes"].append("In this profile HTCondor cannot hide GPUs from jobs.")
+    outcome.show(as_json)
+
+
+def _try_wrapper(launchers: list[File], is_live: bool, outcome: _Outcome) -> None:
+    """On a copy, so that a broken upgrade never replaces a wrapper that works."""
+    wrapper = next(file for file in launchers if file.path.name == "job-wrapper")
+    trial = File(wrapper.path.with_name("trial"), wrapper.text, wrapper.mode)
+    apply.write(trial)
+    try:
+        why = apply.why_wrapper_fails(trial.path)
+    finally:
+        trial.path.unlink()
+    if why:
+        problem = (
+            f"jobs' users could not run the wrapper ({why}): "
+            "install Python and condor-hooks where everyone can read them, such as under /opt"
+        )
+        if is_live:
+            raise UserError(f"nothing was changed, since {problem}")
+        outcome.facts["notes"].append(f"Warning: {problem}.")
+
+
+@command.command()
+@_shared_options
+def submit(folder: Path | None, dry_run: bool, undo: bool, as_json: bool) -> None:
+    """Turn on immediate verdicts, and the release of false memory holds.
+
+    \b
+    Examples:
+      condor-hooks configure submit
+      condor-hooks configure submit --undo
+    """
+    folder = _folder(Site(), folder)
+    outcome = _Outcome(dry_run)
+    if undo:
+        outcome.remove(folder / render.SUBMIT_FILE)
+    else:
+        outcome.write(render.submit_files(folder))
+    outcome.show(as_json)

@@ -1,0 +1,1 @@
+"""A thin layer over HTCondor's formats and tools. Standard library only."""

@@ -1,0 +1,88 @@
+"""The starter's chirp port: the way from a running job into its ad."""
+
+from __future__ import annotations
+
+from condor_hooks.condor import ads
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+    from collections.abc import Mapping
+else:
+    import _socket as socket  # `socket` would bring `enum` and `selectors`
+
+REPLY_DEADLINE_S = 20.0
+
+
+class ChirpError(Exception):
+    pass
+
+
+def escape(word: str) -> str:
+    return word.replace("\\", "\\\\").replace(" ", "\\ ")
+
+
+def _assignments(command: str, values: Mapping[str, ads.Value]) -> list[str]:
+    return [f"{command} {name} {escape(ads.unparse(value))}" for name, value in values.items()]
+
+
+class Chirp:
+    """The address is read at once, since the job may delete the file that holds it."""
+
+    def __init__(self, config_path: str | None) -> None:
+        try:
+            with open(config_path or "", "rb") as file:
+                self._address = file.read().decode("ascii", "replace").split()
+        except OSError:
+            self._address = []
+
+    def set_delayed(self, values: Mapping[str, ads.Value]) -> None:
+        """These travel with the starter's next update, to the shadow and to the startd."""
+        self._exchange(_assignments("set_job_attr_delayed", values))
+
+    def try_set_delayed(self, values: Mapping[str, ads.Value]) -> None:
+        try:
+            self.set_delayed(values)
+        except ChirpError:
+            pass  # for callers that have already told the log
+
+    def set_now(self, values: Mapping[str, ads.Value]) -> None:
+        """These reach the queue at once, but never the startd. Needs WantRemoteUpdates."""
+        self._exchange(_assignments("set_job_attr", values))
+
+    def log_event(self, text: str) -> None:
+        """Add a line to the job's event log. Needs WantRemoteUpdates."""
+        self._exchange([f"ulog {escape(ads.harmless(text))}"])
+
+    def _exchange(self, requests: list[str]) -> None:
+        if len(self._address) != 3 or not self._address[1].isdecimal():
+            raise ChirpError("the starter offers no chirp port (is ENABLE_CHIRP off?)")
+        host, port, cookie = self._address
+        lines = [f"cookie {cookie}", *requests]
+        try:
+            replies = _converse(host.strip("[]"), int(port), lines)
+        except (OSError, OverflowError) as error:
+            raise ChirpError(f"no answer on the starter's chirp port: {error}") from None
+        for line, reply in zip(lines, replies):
+            if reply.startswith(b"-") or (reply != b"0" and line.startswith("set_job_attr_d")):
+                raise ChirpError(f"the starter refused {line.split()[0]}")
+
+
+def _converse(host: str, port: int, lines: list[str]) -> list[bytes]:
+    connection = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    try:
+        connection.settimeout(REPLY_DEADLINE_S)
+        connection.connect((host.encode(), port))  # a str would load the IDNA codec
+        connection.sendall("".join(line + "\n" for line in lines).encode())
+        received = b""
+        while received.count(b"\n") < len(lines):
+            # The starter writes each reply in two pieces, and holds back all but the first
+            # until that is acknowledged: 40 ms, unless we ask for a prompt acknowledgement.
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            chunk = connection.recv(4096)
+            if not chunk:
+                raise ConnectionResetError("connection closed")
+            received += chunk
+        return received.split()
+    finally:
+        connection.close()

@@ -1,0 +1,67 @@
+"""Changing files under a running HTCondor."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from pathlib import Path
+
+from condor_hooks.install.render import File
+
+NOBODY = 65534
+
+
+def is_current(file: File) -> bool:
+    try:
+        return file.path.read_text() == file.text and file.path.stat().st_mode & 0o777 == file.mode
+    except (FileNotFoundError, UnicodeDecodeError):
+        return False
+
+
+def _make_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir()
+        folder.chmod(0o755)  # jobs' users must get in, whatever the umask
+
+
+def write(file: File) -> None:
+    """In one step, since a starter may read it at any moment. HTCondor skips hidden files."""
+    _make_folder(file.path.parent)
+    draft = file.path.with_name(f".{file.path.name}.new")
+    try:
+        draft.write_text(file.text)
+        draft.chmod(file.mode)
+        draft.replace(file.path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def run_as_job_user(command: list[str], deadline_s: int = 60) -> subprocess.CompletedProcess[str]:
+    """Root would get through where a job's user does not."""
+    user = NOBODY if os.geteuid() == 0 else None
+    return subprocess.run(
+        command,
+        user=user,
+        group=user,
+        extra_groups=None if user is None else [],
+        env={},
+        cwd="/",
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        errors="replace",
+        text=True,
+        timeout=deadline_s,
+        check=False,
+    )
+
+
+def why_wrapper_fails(wrapper: Path) -> str:
+    """Empty if a job's user can start it and it can load the package."""
+    try:
+        done = run_as_job_user([str(wrapper)])
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    if "USER_JOB_WRAPPER" in done.stderr:
+        return ""
+    return (done.stderr.strip().splitlines() or [f"it exits with {done.returncode}"])[-1]

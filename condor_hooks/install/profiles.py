@@ -1,0 +1,46 @@
+"""Which profile suits a node, and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from condor_hooks.condor import versions
+from condor_hooks.errors import UserError
+from condor_hooks.install.site import Site
+from condor_hooks.supervisor.context import MANAGED, NESTED, UNPRIVILEGED
+
+PROFILES = (NESTED, MANAGED, UNPRIVILEGED)
+
+
+@dataclass(frozen=True)
+class Choice:
+    profile: str
+    service: bool
+    why: str
+
+
+def _best(site: Site, service: bool) -> tuple[str, str]:
+    if not site.is_root:
+        return UNPRIVILEGED, "you are not root"
+    if site.cgroup_version == 0:
+        return NESTED, "no memory controller is mounted, so memory will not be watched"
+    if site.cgroup_version == 1:
+        unwatched = "memory will not be watched on cgroup v1 without --profile managed"
+        if not service:
+            return NESTED, f"you asked for no service; {unwatched}"
+        if site.has_gpus:
+            return NESTED, f"managed would stop HTCondor hiding GPUs from jobs; {unwatched}"
+        return MANAGED, "the node uses cgroup v1, which only the node service can manage"
+    why = "the node uses cgroup v2, so HTCondor keeps its accounting and GPU hiding"
+    if site.version and not versions.hooks_are_safe_with_cgroups(site.version):
+        why += "; hooks stay off, as they are unsafe before HTCondor 24.8.1 except in managed"
+    return NESTED, why
+
+
+def choose(site: Site, asked: str | None, service: bool) -> Choice:
+    profile, why = (asked, "you asked for it") if asked else _best(site, service)
+    if profile == MANAGED and not service:
+        raise UserError("the managed profile needs the node service: drop --no-service")
+    if profile == MANAGED and site.has_condor and not site.cgroup_version:
+        raise UserError("the managed profile needs the kernel's memory controller to be mounted")
+    return Choice(profile, service and profile != UNPRIVILEGED, why)

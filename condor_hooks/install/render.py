@@ -1,0 +1,119 @@
+"""The files that `configure` writes, made from wrappers/ and config.d/."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import condor_hooks
+from condor_hooks.errors import UserError
+from condor_hooks.install.profiles import Choice
+from condor_hooks.install.site import OUR_KEYWORD, Site
+
+EXECUTE_FILE = "99-condor-hooks-execute.conf"
+SUBMIT_FILE = "99-condor-hooks-submit.conf"
+LAUNCHER_FOLDER = "condor-hooks"  # HTCondor does not read folders inside its config folder
+
+_PACKAGE = Path(condor_hooks.__file__).resolve().parent
+_LONGEST_SHEBANG = 255
+_PLAIN_PATH = re.compile(r"[\w/.+@:~-]+")
+_HOOK_LAUNCHERS = {"prepare": "hooks.prepare", "exit": "hooks.exit"}
+_SERVICE_LAUNCHERS = {"node-service": "service.main", "relay": "service.relay"}
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    text: str
+    mode: int
+
+
+def shipped(name: str) -> Path:
+    """A wheel carries wrappers/ and config.d/ inside the package; a checkout, beside it."""
+    in_wheel = _PACKAGE / "data" / name
+    return in_wheel if in_wheel.exists() else _PACKAGE.parent / name
+
+
+def _plain(path: Path | str, what: str) -> str:
+    if not _PLAIN_PATH.fullmatch(str(path)):
+        raise UserError(f"{what} must have a path without spaces, quotes or $: {path}")
+    return str(path)
+
+
+def _import_path() -> list[str]:
+    specs = (importlib.util.find_spec(name) for name in ("psutil", "pyroute2"))
+    folders = [Path(spec.origin).parents[1] for spec in specs if spec and spec.origin]
+    return list(dict.fromkeys(map(str, [_PACKAGE.parent, *folders])))
+
+
+def launcher(module: str, installation: dict[str, str]) -> str:
+    text = shipped("wrappers/launcher").read_text()
+    # Not the virtual environment's link, so that jobs still start if that has been removed.
+    text = text.replace("@PYTHON@", _plain(os.path.realpath(sys.executable), "Python"))
+    if text.index("\n") > _LONGEST_SHEBANG:
+        raise UserError(f"the path of Python is too long for a #! line: {sys.executable}")
+    text = text.replace('"@MODULE@"', repr(f"condor_hooks.{module}"))
+    text = text.replace('["@PATH@"]', repr(_import_path()))
+    return text.replace('{"@INSTALLATION@": ""}', repr(installation))
+
+
+def _header(command: str) -> str:
+    return (
+        f"## Written by `condor-hooks configure {command}` {condor_hooks.__version__}; "
+        "the next run replaces it.\n"
+    )
+
+
+def _hooks_config(site_keywords: list[str]) -> str:
+    text = shipped("config.d/hooks.conf").read_text()
+    ours = [line for line in text.splitlines(True) if f"STARTER.{OUR_KEYWORD}_HOOK_" in line]
+    repeats = (
+        line.replace(f".{OUR_KEYWORD}", f".{keyword}") for keyword in site_keywords for line in ours
+    )
+    guarded, end, _ = text.rpartition("endif\n")
+    return guarded + "".join(repeats) + end
+
+
+def execute_files(site: Site, choice: Choice, folder: Path) -> list[File]:
+    """The config file comes last: HTCondor must never name a launcher that is not there yet."""
+    # A starter keeps the paths that it began with, so another profile gets other launchers.
+    home = folder / LAUNCHER_FOLDER / choice.profile
+    installation = {
+        "profile": choice.profile,
+        "service": "yes" if choice.service else "",
+        "site_wrapper": site.knob("USER_JOB_WRAPPER"),
+        "condor_bin": site.condor_bin,
+        "condor_config": site.condor_config,
+    }
+    modules = {"job-wrapper": "supervisor.wrapper", **_HOOK_LAUNCHERS}
+    scripts = {}
+    parts = [shipped("config.d/execute.conf").read_text(), _hooks_config(site.hook_keywords)]
+    if choice.service:
+        modules.update(_SERVICE_LAUNCHERS)
+        scripts["node-ad"] = shipped("wrappers/node-ad").read_text()
+        parts.append(shipped("config.d/service.conf").read_text())
+    scripts.update({name: launcher(module, installation) for name, module in modules.items()})
+
+    config = shlex.quote(f"CONDOR_CONFIG={site.condor_config}") if site.condor_config else ""
+    hook = shipped("wrappers/hook").read_text().replace("@CONDOR_CONFIG@", config)
+    hook = hook.replace("@CONDOR_CONFIG_VAL@", shlex.quote(f"{site.condor_bin}/condor_config_val"))
+    for keyword in (OUR_KEYWORD, *site.hook_keywords):
+        scripts.update({f"{kind}-hook.{keyword}": hook for kind in _HOOK_LAUNCHERS})
+
+    head = _header("execute") + (
+        f"CONDOR_HOOKS_PROFILE = {choice.profile}\n"
+        f"CONDOR_HOOKS_CGROUP_VERSION = {site.cgroup_version}\n"
+        f"CONDOR_HOOKS_DIR = {_plain(home, 'the config folder')}\n"
+    )
+    launchers = [File(home / name, text, 0o755) for name, text in scripts.items()]
+    return [*launchers, File(folder / EXECUTE_FILE, "\n".join([head, *parts]), 0o644)]
+
+
+def submit_files(folder: Path) -> list[File]:
+    text = _header("submit") + shipped("config.d/submit.conf").read_text()
+    return [File(folder / SUBMIT_FILE, text, 0o644)]

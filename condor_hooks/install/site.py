@@ -1,0 +1,74 @@
+"""The node as `configure` and `check` find it."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import shutil
+from functools import cached_property
+from pathlib import Path
+
+from condor_hooks.condor import versions
+from condor_hooks.condor.tools import ToolError, Tools
+from condor_hooks.errors import UserError
+from condor_hooks.kernel import cgroups
+
+OUR_KEYWORD = "CONDOR_HOOKS"
+_STARTER_HOOK = re.compile(
+    r"^(\w+?)_HOOK_(?:PREPARE_JOB|PREPARE_JOB_BEFORE_TRANSFER|UPDATE_JOB_INFO|JOB_EXIT) *= *\S",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+class Site:
+    """Without HTCondor on the PATH, as when building an image, every knob reads as unset."""
+
+    def __init__(self) -> None:
+        found = shutil.which("condor_config_val")
+        self.has_condor = found is not None
+        self.condor_bin = os.path.dirname(os.path.abspath(found)) if found else "/usr/bin"
+        config = os.environ.get("CONDOR_CONFIG", "")
+        self.condor_config = os.path.abspath(config) if os.path.exists(config) else config
+        self.tools = Tools(self.condor_bin, self.condor_config)
+        self.is_root = os.geteuid() == 0
+
+    def knob(self, name: str, subsystem: str = "TOOL") -> str:
+        try:
+            return self.tools.knob(name, subsystem) if self.has_condor else ""
+        except ToolError as error:
+            raise UserError(str(error)) from None
+
+    def output(self, tool: str, *arguments: str) -> str:
+        try:
+            return self.tools.output(tool, *arguments) if self.has_condor else ""
+        except ToolError as error:
+            raise UserError(str(error)) from None
+
+    @cached_property
+    def version(self) -> tuple[int, ...]:
+        return versions.parse_version(self.output("condor_version"))
+
+    @cached_property
+    def config_dirs(self) -> list[Path]:
+        return [Path(name) for name in re.split(r"[,\s]+", self.knob("LOCAL_CONFIG_DIR")) if name]
+
+    @cached_property
+    def hook_keywords(self) -> list[str]:
+        """The keywords under which the site has starter hooks, or that it imposes on jobs."""
+        dump = self.output("condor_config_val", "-dump", "_HOOK_")
+        imposed = re.findall(r"^STARTER_\w*HOOK_KEYWORD *= *(\w+)$", dump, re.I | re.M)
+        return sorted(
+            {word.upper() for word in _STARTER_HOOK.findall(dump) + imposed} - {OUR_KEYWORD}
+        )
+
+    @cached_property
+    def cgroup_version(self) -> int:
+        """0 if no memory controller is mounted."""
+        tree = cgroups.hierarchy("memory")
+        return tree.top.version if tree else 0
+
+    @cached_property
+    def has_gpus(self) -> bool:
+        devices = glob.glob("/dev/nvidia[0-9]*") or glob.glob("/dev/kfd")
+        return bool(devices) or self.knob("MACHINE_RESOURCE_GPUs") not in ("", "0")

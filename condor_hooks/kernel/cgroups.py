@@ -1,0 +1,138 @@
+"""Cgroups of either version: where they are, and what their files mean."""
+
+from __future__ import annotations
+
+import os
+
+from condor_hooks.kernel import files, mounts
+
+MB = 1024 * 1024
+_V1_UNLIMITED = 1 << 62  # v1 shows "no limit" as the largest count of pages
+_V2_UNRECLAIMABLE = ("anon", "shmem", "kernel_stack", "pagetables", "sock", "slab_unreclaimable")
+_V1_UNRECLAIMABLE = ("total_rss", "total_shmem")
+
+
+class Cgroup:
+    def __init__(self, path: str, version: int) -> None:
+        self.path = path
+        self.version = version
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    @property
+    def parent(self) -> Cgroup:
+        return Cgroup(os.path.dirname(self.path), self.version)
+
+    def child(self, name: str) -> Cgroup:
+        return Cgroup(self.file(name), self.version)
+
+    def file(self, name: str) -> str:
+        return f"{self.path}/{name}"
+
+    def exists(self) -> bool:
+        return os.path.isdir(self.path)
+
+    def create(self) -> Cgroup:
+        os.makedirs(self.path, exist_ok=True)
+        if os.stat(self.path).st_mode & 0o777 != 0o755:
+            os.chmod(self.path, 0o755)  # whatever the umask
+        return self
+
+    def children(self) -> list[Cgroup]:
+        try:
+            with os.scandir(self.path) as entries:
+                return [self.child(entry.name) for entry in entries if entry.is_dir()]
+        except OSError:
+            return []
+
+    def tree(self) -> list[Cgroup]:
+        """This cgroup and all below it, parents first."""
+        found = [self]
+        for cgroup in found:
+            found.extend(cgroup.children())
+        return found
+
+    def remove(self) -> bool:
+        """Remove the tree as far as it is empty; true if all of it is gone."""
+        for cgroup in reversed(self.tree()):
+            try:
+                os.rmdir(cgroup.path)
+            except OSError:
+                pass  # still in use, or gone already
+        return not self.exists()
+
+    def pids(self) -> list[int]:
+        return [int(pid) for pid in files.read_or_empty(self.file("cgroup.procs")).split()]
+
+    def all_pids(self) -> list[int]:
+        return [pid for cgroup in self.tree() for pid in cgroup.pids()]
+
+    def adopt(self, pid: int) -> None:
+        files.write(self.file("cgroup.procs"), pid)
+
+    def enable(self, controller: str) -> None:
+        """Let the children use a controller. On v1 they always can."""
+        if self.version == 2:
+            files.write(self.file("cgroup.subtree_control"), f"+{controller}")
+
+    def enabled(self) -> list[str]:
+        return files.read_or_empty(self.file("cgroup.subtree_control")).split()
+
+    def disable_all(self) -> None:
+        """Take every controller from everything below, so that this cgroup can hold processes."""
+        for cgroup in reversed(self.tree()):
+            for controller in cgroup.enabled():
+                files.try_write(cgroup.file("cgroup.subtree_control"), f"-{controller}")
+
+    def kill(self) -> None:
+        """Kill the tree in one step, where the kernel can (v2, from 5.14)."""
+        files.try_write(self.file("cgroup.kill"), 1)
+
+    @property
+    def limit_file(self) -> str:
+        return self.file("memory.max" if self.version == 2 else "memory.limit_in_bytes")
+
+    def memory_limit(self) -> int | None:
+        text = files.read(self.limit_file).strip()
+        return int(text) if text.isdecimal() and int(text) < _V1_UNLIMITED else None
+
+    def memory_use(self) -> tuple[int, int]:
+        """Bytes that the kernel cannot reclaim, and the part of them that is in tmpfs."""
+        stat = files.read_counters(self.file("memory.stat"))
+        kinds = _V2_UNRECLAIMABLE if self.version == 2 else _V1_UNRECLAIMABLE
+        return sum(stat.get(kind, 0) for kind in kinds), stat.get(kinds[1], 0)
+
+
+class Hierarchy:
+    """A mounted cgroup tree that holds one controller."""
+
+    def __init__(self, mount: mounts.Mount, controller: str) -> None:
+        self.top = Cgroup(mount.point, 2 if mount.kind == "cgroup2" else 1)
+        self._root = mount.root.rstrip("/")
+        self._controller = controller if self.top.version == 1 else ""
+
+    def locate(self, kernel_path: str) -> Cgroup | None:
+        """A cgroup by the name that the kernel gives it; None if that is outside the mount."""
+        if "/.." in kernel_path or not mounts.is_within(kernel_path, self._root):
+            return None
+        return Cgroup(self.top.path + kernel_path[len(self._root) :].rstrip("/"), self.top.version)
+
+    def cgroup_of(self, pid: int) -> Cgroup | None:
+        for line in files.read_or_empty(f"/proc/{pid}/cgroup").splitlines():
+            controllers, _, path = line.partition(":")[2].partition(":")
+            if self._controller in controllers.split(","):
+                return self.locate(path)
+        return None
+
+
+def hierarchy(controller: str) -> Hierarchy | None:
+    """Find a controller wherever it is mounted: alone, joined to others, or on v2."""
+    for mount in mounts.mounts(containing=" - cgroup"):
+        offered = mount.options
+        if mount.kind == "cgroup2":
+            offered = files.read_or_empty(f"{mount.point}/cgroup.controllers").split()
+        if controller in offered:
+            return Hierarchy(mount, controller)
+    return None

@@ -1,0 +1,102 @@
+"""How often a job's cgroup, and those around it, ran out of memory.
+
+A job has two cgroups with the same limit: `job`, and inside it `main`, where it starts. The
+`slot` is the one around `job`.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+
+from condor_hooks.kernel import files, libc
+from condor_hooks.kernel.cgroups import Cgroup
+
+
+class CountsV2:
+    """`fd` becomes ready, for the poll events in `events`, when a count may have moved."""
+
+    events = select.POLLPRI
+
+    def __init__(self, main: Cgroup) -> None:
+        self._main = main
+        self.fd = os.open(main.parent.file("memory.events"), os.O_RDONLY)
+
+    @staticmethod
+    def _local(cgroup: Cgroup) -> int:
+        return files.read_counters(cgroup.file("memory.events.local"))["oom"]
+
+    def read(self) -> dict[str, int]:
+        """`kills` in the job's tree; and how often each limit was the one that ran out.
+
+        Kills are read first: the kernel counts a limit's OOM before the kill that it causes, so
+        no kill is then seen without its cause.
+        """
+        os.pread(self.fd, 1, 0)  # re-arms the poll
+        job = self._main.parent
+        tree = files.read_counters(job.file("memory.events"))
+        own, slot = self._local(job), self._local(job.parent)
+        try:
+            own += self._local(self._main)
+        except FileNotFoundError:
+            pass  # A pilot has moved out of it and removed it.
+        return {"kills": tree["oom_kill"], "own": own, "slot": slot, "inner": tree["oom"] - own}
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+
+class CountsV1:
+    """v1 has no OOM counter, only an eventfd that fires for a cgroup's OOM and for every
+    ancestor's. A limit's own count is therefore its eventfd's less its parent's."""
+
+    events = select.POLLIN
+
+    def __init__(self, main: Cgroup) -> None:
+        self._main = main
+        slot = main.parent.parent
+        self._fds = [self._subscribe(one) for one in (main, slot, slot.parent)]
+        self._fired = [0, 0, 0]
+        self.fd = self._fds[0]
+
+    @staticmethod
+    def _subscribe(cgroup: Cgroup) -> int:
+        event = libc.eventfd()
+        control = os.open(cgroup.file("memory.oom_control"), os.O_RDONLY)
+        try:
+            files.write(cgroup.file("cgroup.event_control"), f"{event} {control}")
+        finally:
+            os.close(control)
+        return event
+
+    @staticmethod
+    def _kills(cgroup: Cgroup) -> int:
+        return files.read_counters(cgroup.file("memory.oom_control")).get("oom_kill", 0)
+
+    def read(self) -> dict[str, int]:
+        deeper = 0
+        for cgroup in self._main.parent.tree():
+            try:
+                deeper += self._kills(cgroup) if cgroup.path != self._main.path else 0
+            except OSError:
+                pass  # The job has just removed it.
+        kills = self._kills(self._main) + deeper
+        # The kernel notifies parents first. Reading them last, we never see a child's
+        # notification without its parent's, which would pass for the child's own OOM.
+        for level, fd in enumerate(self._fds):
+            try:
+                self._fired[level] += int.from_bytes(os.read(fd, 8), sys.byteorder)
+            except BlockingIOError:
+                pass
+        main, slot, above = self._fired
+        counts = {"own": main - slot, "slot": slot - above, "parent": above, "inner": deeper}
+        return {"kills": kills, **counts}
+
+    def close(self) -> None:
+        for fd in self._fds:
+            os.close(fd)
+
+
+def open_counts(main: Cgroup) -> CountsV1 | CountsV2:
+    return CountsV2(main) if main.version == 2 else CountsV1(main)

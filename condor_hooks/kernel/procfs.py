@@ -1,0 +1,123 @@
+"""Processes as /proc shows them.
+
+Nothing here reads `cmdline` or `environ`: for a stuck process that can hang the reader.
+"""
+
+from __future__ import annotations
+
+import os
+
+from condor_hooks.kernel import files
+
+_PF_EXITING = 0x4  # linux/sched.h
+_HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
+
+
+class Process:
+    """One reading of /proc/PID/stat."""
+
+    def __init__(self, stat: str) -> None:
+        # The name may hold anything, brackets included, so the last bracket ends it.
+        head, _, tail = stat.rpartition(")")
+        pid, _, self.name = head.partition(" (")
+        fields = tail.split()
+        self.pid = int(pid)
+        self.state = fields[0]
+        self.parent = int(fields[1])
+        self.group = int(fields[2])
+        self.exiting = bool(int(fields[6]) & _PF_EXITING)
+        self.threads = int(fields[17])
+        self.started = int(fields[19])
+        self.resident_pages = int(fields[21])
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        """Unlike the PID alone, never reused."""
+        return self.pid, self.started
+
+    @property
+    def alive(self) -> bool:
+        # A process whose first thread has ended shows as a zombie while the others run.
+        return self.state not in "ZX" or self.threads > 1
+
+
+def process(pid: int) -> Process | None:
+    stat = files.read_or_empty(f"/proc/{pid}/stat")
+    return Process(stat) if stat else None
+
+
+def all_processes() -> list[Process]:
+    found = (process(int(name)) for name in os.listdir("/proc") if name.isdecimal())
+    return [one for one in found if one]
+
+
+def threads(pid: int) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def _children(pid: int) -> list[Process]:
+    listed = " ".join(files.read_or_empty(f"/proc/{pid}/task/{t}/children") for t in threads(pid))
+    found = (process(int(child)) for child in listed.split())
+    return [child for child in found if child]
+
+
+def descendants(root: int) -> list[Process]:
+    """Everything alive below `root`, parents before their children."""
+    by_parent: dict[int, list[Process]] = {}
+    if not _HAS_CHILDREN_FILES:
+        for one in all_processes():
+            by_parent.setdefault(one.parent, []).append(one)
+    found: dict[int, Process] = {}
+    parents = [root]
+    for parent in parents:
+        for child in _children(parent) if _HAS_CHILDREN_FILES else by_parent.get(parent, []):
+            if child.pid not in found:
+                found[child.pid] = child
+                parents.append(child.pid)
+    return [one for one in found.values() if one.alive]
+
+
+def status(pid: int) -> dict[str, str]:
+    rows = (row.partition(":") for row in files.read_or_empty(f"/proc/{pid}/status").split("\n"))
+    return {name: value.strip() for name, _, value in rows if name}
+
+
+def signal_masks(pid: int) -> tuple[int, int]:
+    """The signals that a process catches, and those that it ignores."""
+    fields = status(pid)
+    return int(fields.get("SigCgt", "0"), 16), int(fields.get("SigIgn", "0"), 16)
+
+
+def program(pid: int) -> str:
+    """The file name of the executable; for a script, of its interpreter."""
+    try:
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
+    except OSError:
+        return ""
+
+
+def stuck_thread(pid: int) -> int | None:
+    """A thread of the process that is in uninterruptible sleep."""
+    for thread in threads(pid):
+        stat = files.read_or_empty(f"/proc/{pid}/task/{thread}/stat")
+        if stat and Process(stat).state == "D":
+            return thread
+    return None
+
+
+def wait_channel(thread: int) -> str:
+    """The kernel function that a thread sleeps in, or "" if that is hidden."""
+    name = files.read_or_empty(f"/proc/{thread}/wchan").strip()
+    return "" if name == "0" else name
+
+
+def user_name(uid: int) -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"uid {uid}"

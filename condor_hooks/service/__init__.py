@@ -1,0 +1,1 @@
+"""The node service: the part that needs root."""

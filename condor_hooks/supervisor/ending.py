@@ -1,0 +1,57 @@
+"""Ending as the job did."""
+
+from __future__ import annotations
+
+import os
+
+from condor_hooks.kernel import libc, signals
+from condor_hooks.kernel.signals import signal
+from condor_hooks.supervisor.job import Job
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+KILLED_EXIT_STATUS = (128 + signal.SIGKILL) << 8  # as a wait status: exit code 137
+
+
+def hand_over_core_file(job: Job) -> None:
+    """The starter returns a core file only if it is named `core` or after the wrapper's PID."""
+    if job.status is not None and os.WIFSIGNALED(job.status) and os.WCOREDUMP(job.status):
+        try:
+            os.rename(f"core.{job.inner_pid}", f"core.{os.getpid()}")
+        except OSError:
+            pass  # The node names core files in another way.
+
+
+def act_out(status: int, status_file: str = "") -> NoReturn:
+    """End with this wait status. PID 1 cannot; the starter then reads it from `status_file`."""
+    if status_file:
+        try:
+            with open(status_file, "w") as file:
+                file.write(f"Exited: {status}\n")
+        except OSError:
+            pass  # The starter reports that itself.
+    if os.WIFSIGNALED(status):
+        libc.prctl(libc.PR_SET_DUMPABLE, 0)  # Python's core file would replace the job's
+        signals.die_by(os.WTERMSIG(status))
+        os._exit(128 + os.WTERMSIG(status))
+    os._exit(os.WEXITSTATUS(status))
+
+
+def babysit(job: Job) -> int:
+    """The least that keeps a job whole after our own code has failed; returns a wait status."""
+    everything = signal.valid_signals()
+    job.collect()
+    while job.status is None:
+        received = signal.sigtimedwait(everything, 0.5)
+        if received and received.si_signo != signal.SIGCHLD:
+            signals.send(job.pid, received.si_signo)
+        job.collect()
+    hand_over_core_file(job)
+    if job.cgroup:
+        oom = job.cgroup.has_kills_in_slot()
+        job.cgroup.release()
+        if oom:
+            return signal.SIGKILL  # which has HTCondor's own check deal with it
+    return job.status

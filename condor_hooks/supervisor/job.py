@@ -1,0 +1,176 @@
+"""Starting the job, and knowing its processes from then on."""
+
+from __future__ import annotations
+
+import os
+
+from condor_hooks.kernel import files, libc, procfs
+from condor_hooks.supervisor import reaping
+from condor_hooks.supervisor.inheritance import Inheritance
+from condor_hooks.supervisor.jobcgroup import JobCgroup
+from condor_hooks.supervisor.namespace import Namespace, fork
+
+OWN, STARTER, NONE = "own", "starter", "none"
+_NO_EXEC_EXIT_CODE = 127
+
+
+class NotIsolated(Exception):
+    """The job was not started, since it would have had less isolation than it must."""
+
+
+class Job:
+    def __init__(self, command: list[str], inherited: Inheritance, search_path: bool) -> None:
+        self.command = command
+        self._inherited = inherited
+        self._search_path = search_path
+        self.cgroup: JobCgroup | None = None
+        self.no_cgroup_because = ""
+        self.namespace = NONE
+        self.no_namespace_because = ""
+        self.pid = 0  # of the main process, as we see it
+        self.inner_pid = 0  # as it sees itself
+        self.init_pid = 0
+        self.reports = -1
+        self.status: int | None = None
+        self.exec_errno = 0
+        self.init_was_killed = False
+        self.largest_killed = (0, "")
+
+    def start(self, no_namespace_because: str, require_namespace: bool = False) -> None:
+        libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
+        if os.getpid() == 1:
+            self.namespace = STARTER
+        else:
+            self.no_namespace_because = no_namespace_because or self._start_in_namespace()
+        if self.pid:
+            return
+        if require_namespace and self.namespace == NONE and not no_namespace_because:
+            raise NotIsolated(f"no PID namespace: {self.no_namespace_because}")
+        self.reports, writer = os.pipe()
+        try:
+            self.pid = self.inner_pid = fork(lambda: self._become_job(writer, os.getpid()))
+        finally:
+            os.close(writer)
+        self._await_start()
+
+    def _start_in_namespace(self) -> str:
+        """Returns why that failed, or ""."""
+        self.reports, writer = os.pipe()
+        # The only /proc in which the job can still read the PID that we know it by.
+        outer_proc = os.open("/proc", os.O_PATH)
+
+        def become_job() -> None:
+            self._become_job(writer, int(os.readlink("self", dir_fd=outer_proc)))
+
+        try:
+            Namespace(writer, become_job, self._inherited.let_go_of_files).start(self.reports)
+        finally:
+            os.close(writer)
+            os.close(outer_proc)
+        self._await_start()
+        if not self.pid:
+            os.close(self.reports)
+            if self.init_pid:
+                os.waitpid(self.init_pid, 0)
+            self.init_pid, self.status = 0, None
+            return self.no_namespace_because or "the init was killed"
+        self.namespace = OWN
+        return ""
+
+    def _become_job(self, reports: int, outer_pid: int) -> None:
+        if self.cgroup:
+            try:
+                self.cgroup.main.adopt(0)
+            except OSError as error:
+                # The job stays beside us, under the slot's limit and HTCondor's own check.
+                reaping.report(reports, reaping.NO_CGROUP, text=files.explain(error))
+        reaping.report(reports, reaping.STARTED, outer_pid, str(os.getpid()))
+        try:
+            self._inherited.become(self.command, self._search_path)
+        except OSError as error:
+            reaping.report(reports, reaping.NO_EXEC, error.errno or 0)
+        os._exit(_NO_EXEC_EXIT_CODE)
+
+    def _await_start(self) -> None:
+        while data := os.read(self.reports, reaping.RECORD_BYTES):
+            (record,) = reaping.decode(data)
+            self._note(*record)
+            if record[0] == reaping.STARTED:
+                break
+        os.set_blocking(self.reports, False)
+
+    def _note(self, kind: str, number: int, text: str) -> None:
+        if kind == reaping.STARTED:
+            self.pid, self.inner_pid = number, int(text)
+        elif kind == reaping.INIT:
+            self.init_pid = number
+        elif kind == reaping.NO_NAMESPACE:
+            self.no_namespace_because = text
+        elif kind == reaping.NO_CGROUP and self.cgroup:
+            self.cgroup.release()
+            self.cgroup, self.no_cgroup_because = None, text
+        elif kind == reaping.NO_EXEC:
+            self.exec_errno = number
+        elif kind == reaping.ENDED:
+            self.status = number
+        elif kind == reaping.KILLED:
+            self.largest_killed = max(self.largest_killed, (number, text))
+
+    def collect(self) -> None:
+        """Reap our children and take in the reports that are waiting."""
+        reaped: list[reaping.Record] = []
+        child = self.init_pid if self.namespace == OWN else self.pid
+        while (records := reaping.reap_one(child, block=False)) is not None:
+            reaped += records
+        self._read_reports()
+        for kind, number, text in reaped:
+            if self.namespace != OWN:
+                self._note(kind, number, text)
+            elif kind == reaping.ENDED and self.status is None:
+                # The init's death takes the job with it, by SIGKILL.
+                self.status, self.init_was_killed = number, True
+
+    def _read_reports(self) -> None:
+        while self.reports >= 0:
+            try:
+                data = os.read(self.reports, 64 * reaping.RECORD_BYTES)
+            except BlockingIOError:
+                return
+            if not data:
+                os.close(self.reports)
+                self.reports = -1
+            for record in reaping.decode(data):
+                self._note(*record)
+
+    def processes(self) -> list[procfs.Process]:
+        """The job's living processes, parents first."""
+        return [one for one in procfs.descendants(os.getpid()) if one.pid != self.init_pid]
+
+    def isolation(self, cgroup_kind: str) -> str:
+        def part(name: str, value: str, why: str) -> str:
+            return f"{name}={value} ({why})" if why else f"{name}={value}"
+
+        kind = f"{cgroup_kind}-v{self.cgroup.job.version}" if self.cgroup else NONE
+        return ", ".join(
+            (
+                part("namespace", self.namespace, self.no_namespace_because),
+                part("cgroup", kind, self.no_cgroup_because),
+            )
+        )
+
+
+def explain_exec_error(executable: str, number: int) -> str:
+    import errno
+
+    cause = os.strerror(number)
+    if number == errno.ENOENT and os.path.isfile(executable):
+        try:
+            with open(executable, "rb") as file:
+                line = file.readline(200).rstrip(b"\n")
+        except OSError:
+            line = b""
+        cause = "its loader or interpreter does not exist"
+        if line.startswith(b"#!"):
+            cause = f"its interpreter {os.fsdecode(line[2:]).strip()} does not exist"
+            cause += " (the file has Windows line endings)" if line.endswith(b"\r") else ""
+    return f"{executable}: {cause}"

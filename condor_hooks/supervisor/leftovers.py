@@ -1,0 +1,74 @@
+"""Ending what remains of a job, within a deadline."""
+
+from __future__ import annotations
+
+import time
+
+from condor_hooks.kernel import procfs, signals
+from condor_hooks.kernel.procfs import Process
+from condor_hooks.kernel.signals import signal
+from condor_hooks.supervisor.job import Job
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+# `exec > >(tee log)` and its kind end just after the script does. They are no strays.
+SETTLE_S = 0.5
+# Giving back many gigabytes takes the kernel a while. Such a process is dying, not unkillable.
+_DYING_DEADLINE_S = 60.0
+
+
+def describe_unkillable(process: Process) -> str:
+    thread = procfs.stuck_thread(process.pid)
+    waits_in = procfs.wait_channel(thread or process.pid) or "an unknown place"
+    state = "D" if thread else process.state
+    return f"{process.name} (pid {process.pid}, state {state}, waits in {waits_in})"
+
+
+class Leftovers:
+    def __init__(self, job: Job, pause: Callable[[float], None]) -> None:
+        """`pause` waits for at most that many seconds, and keeps reaping meanwhile."""
+        self._job = job
+        self._pause = pause
+
+    def _remaining_after(self, seconds: float, kill: bool = False) -> list[Process]:
+        deadline = time.monotonic() + seconds
+        step = 0.002
+        while (remaining := self._job.processes()) and time.monotonic() < deadline:
+            if kill:
+                self._kill(remaining)
+            self._pause(step)
+            step = min(step * 2, 0.2)
+        return remaining
+
+    def _kill(self, processes: list[Process]) -> None:
+        if self._job.cgroup:
+            self._job.cgroup.job.kill()
+        for process in processes:
+            signals.send(process.pid, signal.SIGKILL)
+
+    def ask_to_leave(self, wait_s: float) -> list[Process]:
+        """Returns the strays."""
+        strays = self._remaining_after(SETTLE_S)
+        for stray in strays:
+            signals.send(stray.pid, signal.SIGTERM)
+            if stray.state == "T":
+                signals.send(stray.pid, signal.SIGCONT)
+        if strays:
+            self._remaining_after(wait_s)
+        return strays
+
+    def kill_all(self, wait_s: float) -> list[Process]:
+        """Returns those that survive."""
+        remaining = self._remaining_after(min(wait_s, 0.5), kill=True)
+        if remaining and self._job.init_pid and self._job.reports >= 0:
+            # The one kill that no fork can outrun. Not at first, since the init's reports name
+            # the victim of an OOM. While its end of the pipe is open, its PID is still its own.
+            signals.send(self._job.init_pid, signal.SIGKILL)
+        if remaining:
+            remaining = self._remaining_after(wait_s, kill=True)
+        deadline = time.monotonic() + _DYING_DEADLINE_S
+        while any(p.exiting and p.state == "R" for p in remaining) and time.monotonic() < deadline:
+            remaining = self._remaining_after(1, kill=True)
+        return remaining

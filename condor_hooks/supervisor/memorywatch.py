@@ -1,0 +1,81 @@
+"""The job's memory while it runs: how much it uses, and whether the kernel has killed for it."""
+
+from __future__ import annotations
+
+import os
+
+from condor_hooks.kernel import oomcounts, procfs
+from condor_hooks.kernel.cgroups import MB
+from condor_hooks.supervisor.jobcgroup import JobCgroup
+from condor_hooks.verdict.oomledger import OomLedger
+from condor_hooks.verdict.timeline import Timeline
+
+# A job that streams files at its limit raises an event every 10 ms; we look this often at most.
+EVENT_PAUSE_S = 0.25
+_FIRST_INTERVAL_S = 0.05
+_LONGEST_INTERVAL_S = 2.0
+
+
+class MemoryWatch:
+    def __init__(self, cgroup: JobCgroup, track_processes: bool) -> None:
+        """Make it before the job starts: v1 tells of an OOM only those who already listen."""
+        self.cgroup = cgroup
+        self.ledger = OomLedger(cgroup.slot_is_ours)
+        self.timeline = Timeline()
+        self.tmpfs_mb = 0
+        self.vanished_victim = ""
+        self.counts: oomcounts.CountsV1 | oomcounts.CountsV2 | None = None
+        self.next_look = self.listen_from = 0.0
+        self._began: float | None = None
+        self._inode = 0
+        self._track_processes = track_processes
+        self._sizes: dict[int, tuple[int, str]] = {}
+        self._open()
+
+    def _open(self) -> None:
+        self._inode = os.stat(self.cgroup.job.path).st_ino
+        self.counts = oomcounts.open_counts(self.cgroup.main)
+        self.ledger.restart(self.counts.read())
+
+    def _close(self) -> None:
+        if self.counts:
+            self.counts.close()
+        self.counts = None
+
+    def look(self, now: float, on_event: bool = False) -> None:
+        if self._began is None:
+            self._began = now
+        age = now - self._began
+        interval = min(max(age / 4, _FIRST_INTERVAL_S), _LONGEST_INTERVAL_S)
+        if on_event:
+            self.listen_from = now + EVENT_PAUSE_S
+            interval = min(interval, EVENT_PAUSE_S)  # on v1 the kill itself raises no event
+        self.next_look = now + interval
+        try:
+            if os.stat(self.cgroup.job.path).st_ino != self._inode:
+                self._close()
+            if self.counts is None:
+                self._open()
+            self._sample(age, now)
+        except (OSError, KeyError):
+            # Something has deleted the cgroup. That is no OOM, and the node service restores it.
+            self._close()
+
+    def _sample(self, age: float, now: float) -> None:
+        assert self.counts
+        new_kills = self.ledger.observe(self.counts.read(), now)
+        used, in_tmpfs = self.cgroup.job.memory_use()
+        self.timeline.add(age, -(-used // MB))
+        if new_kills:
+            self.tmpfs_mb = max(self.tmpfs_mb, in_tmpfs // MB)
+        if self._track_processes:
+            self._find_vanished(bool(new_kills))
+
+    def _find_vanished(self, after_kill: bool) -> None:
+        """Where a victim's own parent reaps it, the best guess is the largest that has gone."""
+        found = (procfs.process(pid) for pid in self.cgroup.job.all_pids())
+        sizes = {p.pid: (p.resident_pages, p.name) for p in found if p and not p.exiting}
+        gone = [size for pid, size in self._sizes.items() if pid not in sizes]
+        if after_kill and gone and not self.vanished_victim:
+            self.vanished_victim = max(gone)[1]
+        self._sizes = sizes

@@ -1,0 +1,84 @@
+"""Asking the node service.
+
+A request and its reply are each one ad on a connection of its own, so a restart of the service
+breaks nothing. The service knows who asks from the kernel, not from the request.
+"""
+
+from __future__ import annotations
+
+from condor_hooks.condor import ads
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import socket
+
+    from condor_hooks.verdict.evidence import Evidence
+else:
+    import _socket as socket
+
+SOCKET_PATH = "/run/condor-hooks/node.sock"
+DEADLINE_S = 10.0
+# In `managed` a job's start waits for the service to hear from the startd.
+PLACEMENT_DEADLINE_S = 90.0
+
+
+class NodeError(Exception):
+    pass
+
+
+def connect(deadline_s: float | None) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.settimeout(deadline_s)
+        connection.connect(SOCKET_PATH)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def ask(request: str, deadline_s: float = DEADLINE_S, **fields: ads.Value) -> ads.Ad:
+    received = b""
+    try:
+        connection = connect(deadline_s)
+        try:
+            connection.sendall(ads.format_ad({"Request": request, **fields}).encode() + b"\n")
+            while chunk := connection.recv(4096):
+                received += chunk
+        finally:
+            connection.close()
+    except OSError as error:
+        raise NodeError(f"the node service does not answer ({error.strerror or error})") from None
+    reply = ads.Ad(received.decode(errors="replace"))
+    if not reply.flag("Ok"):
+        raise NodeError(f"the node service refused: {reply.text('Error') or 'no reply'}")
+    return reply
+
+
+def add_to_evidence(e: Evidence, supervisor_hit: bool) -> None:
+    """Complete the evidence with what only root can see."""
+    from condor_hooks.verdict import evidence as facts
+
+    try:
+        known = ask("ending", Signal=e.signal, OomKills=e.oom_kills, SupervisorHit=supervisor_hit)
+    except NodeError as error:
+        if e.signal or e.oom_kills:
+            e.notes += (f"The sender and the kernel log were not checked: {error}.",)
+        return
+    e.escaped = known.integer("Escaped") or 0
+    if "Sender" in known:
+        e.sender = facts.Sender(known.text("Origin"), known.text("Sender"))
+    if "OomDaemon" in known:
+        e.oom_daemon = facts.Sender(facts.FROM_OOM_DAEMON, known.text("OomDaemon"))
+    if "Blind" in known and (e.signal or e.oom_kills):
+        e.notes += (f"Not checked: {known.text('Blind')}.",)
+    logged = frozenset(known.text("OomCauses").split())
+    if logged:
+        # Where both speak, the log names the limit that the counters could only call "outside".
+        # Only the counters know that an earlier job's leftovers filled the slot.
+        if facts.PARENT in e.oom_causes:
+            logged -= {facts.OWN}
+        e.oom_causes = logged | (e.oom_causes - {facts.OUTSIDE})
+        e.oom_victim = known.text("OomVictim")
+        e.oom_kills = e.oom_kills or known.integer("OomKills")
+        e.main_oom_cause = known.text("MainOomCause") or e.main_oom_cause

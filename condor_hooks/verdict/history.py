@@ -1,0 +1,33 @@
+"""ChirpExitHistory: "Class host 2026-01-31T09:30:00Z" for each run, oldest first, joined by "; ".
+
+The time is the run's start. It also names the run, so that a verdict replaces the `Unknown` that
+its run began with.
+"""
+
+from __future__ import annotations
+
+import time
+
+KEPT_RUNS = 10
+_HOST_CHARACTERS = 48  # ten entries must fit into one chirp value
+
+
+def parse(history: str) -> list[tuple[str, str, str]]:
+    rows = (entry.split() for entry in history.split(";"))
+    return [(row[0], row[1], row[2]) for row in rows if len(row) == 3]
+
+
+class History:
+    def __init__(self, stored: str, host: str, run: int) -> None:
+        self._host = "".join(host.replace(";", "").split())[:_HOST_CHARACTERS] or "unknown"
+        self._time = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(run))
+        self._earlier = [entry for entry in parse(stored) if entry[2] != self._time]
+
+    def ending_with(self, exit_class: str) -> str:
+        entries = [*self._earlier, (exit_class, self._host, self._time)]
+        return "; ".join(" ".join(entry) for entry in entries[-KEPT_RUNS:])
+
+    def in_a_row(self, *classes: str) -> int:
+        """How many of the runs just before this one ended in one of these classes."""
+        others = (n for n, entry in enumerate(reversed(self._earlier)) if entry[0] not in classes)
+        return next(others, len(self._earlier))

@@ -1,0 +1,37 @@
+"""Linux's signals by name, as numbered on x86, Arm, Power and RISC-V."""
+
+from __future__ import annotations
+
+_NAMES = (  # noqa: SIM905
+    "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP "
+    "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
+).split()
+
+# Signals that a program brings on itself, and what each usually means.
+_FAULTS = {
+    "SIGILL": "an illegal instruction; the program may be built for a newer CPU",
+    "SIGTRAP": "a trap instruction",
+    "SIGABRT": "an abort, as after a failed assertion or an uncaught exception",
+    "SIGBUS": "a bus error, as when a mapped file is cut short",
+    "SIGFPE": "an arithmetic fault",
+    "SIGSEGV": "an invalid memory access",
+    "SIGPIPE": "a write to a closed pipe",
+    "SIGALRM": "its own timer",
+    "SIGXCPU": "its CPU time limit",
+    "SIGXFSZ": "its file size limit",
+    "SIGVTALRM": "its own timer",
+    "SIGPROF": "its own timer",
+    "SIGSYS": "a forbidden system call",
+}
+
+
+def signal_name(number: int) -> str:
+    return f"SIG{_NAMES[number - 1]}" if 1 <= number <= len(_NAMES) else f"signal {number}"
+
+
+def fault_meaning(number: int) -> str:
+    return _FAULTS.get(signal_name(number), "")
+
+
+def is_fault(number: int) -> bool:
+    return signal_name(number) in _FAULTS

@@ -1,0 +1,186 @@
+"""Builds the guest's kernel and disks, and keeps them in a cache folder.
+
+CONDOR_HOOKS_CACHE    the cache folder
+CONDOR_HOOKS_DEBS     a folder of HTCondor .deb packages to use in place of Debian's
+CONDOR_HOOKS_SUITE    the Debian release of the guest (default: trixie)
+"""
+
+import fcntl
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+PROJECT = Path(__file__).resolve().parents[2]
+INSIDE = Path(__file__).with_name("inside")
+PREFIX = "opt/condor-hooks"
+
+PACKAGES = (
+    "python3", "python3-venv", "procps", "util-linux", "mount", "iproute2", "e2fsprogs", "cron",
+    "openssh-server", "openssh-client",
+)  # fmt: skip
+# Trixie's own kernel has no v1 memory controller.
+KERNEL_SUITE, KERNEL_PACKAGE = "bookworm", "linux-image-cloud-amd64"
+MODULES = ("virtio_pci", "virtio_blk", "virtio_console", "crc32c_generic", "ext4", "loop", "fuse")
+HOST_TOOLS = ("qemu-system-x86_64", "mmdebstrap", "mke2fs", "depmod", "cpio")
+
+INITRD_SCRIPT = """#!/bin/busybox sh
+/bin/busybox --install -s /bin
+mount -t devtmpfs dev /dev
+for module in /modules/*; do insmod $module; done
+mount -t ext4 /dev/vda /root
+mount -t ext4 /dev/vdb /root/opt
+exec switch_root /root /bin/bash /opt/guest/init
+"""
+
+
+@dataclass(frozen=True)
+class Image:
+    kernel: Path
+    initrd: Path
+    system: Path
+    product: Path
+
+
+def _search_path():
+    return os.environ["PATH"] + ":/usr/sbin:/sbin"
+
+
+def missing_tools():
+    return [tool for tool in HOST_TOOLS if not shutil.which(tool, path=_search_path())]
+
+
+def _run(*command, root=False, **options):
+    command = [str(word) for word in command]
+    if root and os.geteuid() != 0:
+        command = ["sudo", "--preserve-env=http_proxy,https_proxy", *command]
+    environment = {**os.environ, "PATH": _search_path()}
+    done = subprocess.run(command, capture_output=True, env=environment, check=False, **options)
+    if done.returncode:
+        output = (done.stdout + done.stderr).decode(errors="replace")[-3000:]
+        raise RuntimeError(f"{' '.join(command)} failed:\n{output}")
+    return done.stdout
+
+
+def _digest(*parts):
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def _disk(tree, path, size):
+    draft = path.with_suffix(".part")
+    draft.write_bytes(b"")  # so that it is ours, not root's
+    _run("mke2fs", "-qF", "-t", "ext4", "-O", "^has_journal", "-d", tree, draft, size, root=True)
+    draft.replace(path)
+
+
+def _build_kernel(folder):
+    if (folder / "initrd").exists():
+        return
+    folder.mkdir(exist_ok=True)
+    tree = folder / "tree"
+    _run("rm", "-rf", tree, folder / "stage", root=True)
+    wanted = f"--include={KERNEL_PACKAGE},busybox-static"
+    _run("mmdebstrap", "--variant=extract", wanted, KERNEL_SUITE, tree, root=True)
+    (kernel,) = tree.glob("boot/vmlinuz-*")
+    version = kernel.name.removeprefix("vmlinuz-")
+    _run("depmod", "-b", tree, version, root=True)
+    plan = _run("modprobe", "-d", tree, "-S", version, "--show-depends", "-a", *MODULES).decode()
+    modules = dict.fromkeys(row.split()[1] for row in plan.splitlines() if row.startswith("insmod"))
+
+    stage = folder / "stage"
+    for name in ("bin", "dev", "root", "modules"):
+        (stage / name).mkdir(parents=True)
+    for position, module in enumerate(modules):
+        shutil.copy(module, stage / "modules" / f"{position:02}.ko")
+    shutil.copy(tree / "bin/busybox", stage / "bin")
+    (stage / "init").write_text(INITRD_SCRIPT)
+    (stage / "init").chmod(0o755)
+    names = "\n".join(str(path.relative_to(stage)) for path in sorted(stage.rglob("*")))
+    archive = _run("cpio", "--quiet", "-o", "-H", "newc", cwd=stage, input=names.encode())
+    shutil.copy(kernel, folder / "vmlinuz")
+    _run("rm", "-rf", tree, stage, root=True)
+    (folder / "initrd").write_bytes(archive)
+
+
+def _build_system(folder, suite, packages, debs):
+    if (folder / "system.img").exists():
+        return
+    folder.mkdir(exist_ok=True)
+    tree = folder / "tree"
+    _run("rm", "-rf", "--one-file-system", tree, root=True)
+    options = ["--dpkgopt=force-unsafe-io", f"--include={','.join(packages)}"]
+    if debs:
+        options += [f"--customize-hook=upload '{deb}' '/tmp/{deb.name}'" for deb in debs]
+        install = "apt-get install -y --no-install-recommends /tmp/*.deb"
+        options.append(f"--customize-hook=chroot \"$1\" sh -c '{install}'")
+    else:
+        options.append("--include=condor")
+    _run("mmdebstrap", "--variant=apt", *options, suite, tree, root=True)
+    _disk(tree, folder / "system.img", "6G")
+
+
+def _pip(*arguments):
+    _run(sys.executable, "-m", "pip", *arguments)
+
+
+def _install_product(folder, wheel):
+    """With the guest's own Python, through chroot: under emulation pip would take a minute."""
+    tree = folder / "tree"
+    inside = ["chroot", tree, "env", "-i", "PATH=/usr/bin"]
+    stamp = folder / "dependencies"
+    wanted = _digest((PROJECT / "pyproject.toml").read_bytes())
+    fresh = not stamp.exists() or stamp.read_text() != wanted
+    if fresh:
+        ask = "import sys; print('%d.%d' % sys.version_info[:2])"
+        version = _run(*inside, "python3", "-c", ask, root=True).decode().strip()
+        platforms = [f"--platform=manylinux{tag}_x86_64" for tag in ("2014", "_2_28", "_2_34")]
+        for_guest = ["--only-binary=:all:", f"--python-version={version}", *platforms]
+        _pip("download", *for_guest, "--dest", wheel.parent, f"{wheel}[report]")
+        _run(*inside, "python3", "-m", "venv", "--clear", f"/{PREFIX}", root=True)
+    _run("rm", "-rf", tree / "tmp/wheels", tree / "opt/guest", root=True)
+    _run("cp", "-r", wheel.parent, tree / "tmp/wheels", root=True)
+    how = ["--find-links=/tmp/wheels"] if fresh else ["--force-reinstall", "--no-deps"]
+    install = [f"/{PREFIX}/bin/pip", "install", "--no-index", *how]
+    _run(*inside, *install, f"/tmp/wheels/{wheel.name}[report]", root=True)
+    stamp.write_text(wanted)
+    _run("cp", "-r", INSIDE, tree / "opt/guest", root=True)
+    _run("chmod", "-R", "a+rX", tree / "opt", root=True)
+
+
+def build(workdir, say=print, extra_packages=()):
+    """The product's disk is made anew in `workdir` each time; the rest comes from the cache."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "condor-hooks"
+    cache = Path(os.environ.get("CONDOR_HOOKS_CACHE") or default).resolve()
+    suite = os.environ.get("CONDOR_HOOKS_SUITE", "trixie")
+    debs = []
+    if deb_folder := os.environ.get("CONDOR_HOOKS_DEBS"):
+        debs = sorted(Path(deb_folder).resolve().glob("*.deb"))
+        if not debs:
+            raise RuntimeError(f"CONDOR_HOOKS_DEBS: there is no .deb file in {deb_folder}")
+    packages = (*PACKAGES, *extra_packages)
+    kernel = cache / f"kernel-{_digest(KERNEL_PACKAGE, MODULES, INITRD_SCRIPT)}"
+    system = cache / f"{suite}-{_digest(packages, [(d.name, d.stat().st_size) for d in debs])}"
+    cache.mkdir(parents=True, exist_ok=True)
+
+    with open(cache / "lock", "w") as lock, tempfile.TemporaryDirectory() as wheels:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (system / "system.img").exists():
+            say(f"Building a Debian {suite} guest with HTCondor in {cache} (once)")
+        with ThreadPoolExecutor() as threads:
+            steps = [
+                threads.submit(_build_kernel, kernel),
+                threads.submit(_build_system, system, suite, packages, debs),
+                threads.submit(_pip, "wheel", "--no-deps", "--wheel-dir", wheels, PROJECT),
+            ]
+            for step in steps:
+                step.result()
+        say("Installing this package's wheel in the guest")
+        _install_product(system, next(Path(wheels).glob("*.whl")))
+        product = Path(workdir) / "product.img"
+        _disk(system / "tree/opt", product, "1G")
+    return Image(kernel / "vmlinuz", kernel / "initrd", system / "system.img", product)

@@ -1,0 +1,263 @@
+"""A one-node HTCondor pool in a guest, and its jobs."""
+
+import itertools
+import json
+import re
+from dataclasses import dataclass
+
+from tests.guest.machine import DEADLINE_S, Guest, wait_for
+
+# Small, quick and lax. Nothing here bears on how a job is run or ended.
+BASE_CONFIG = """
+DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD STARTD
+CONDOR_HOST = 127.0.0.1
+NETWORK_INTERFACE = 127.0.0.1
+NETWORK_HOSTNAME = node1
+ENABLE_IPV6 = false
+USE_SHARED_PORT = false
+UID_DOMAIN = node1
+TRUST_UID_DOMAIN = true
+FILESYSTEM_DOMAIN = node1
+SEC_DEFAULT_AUTHENTICATION_METHODS = FS
+SEC_DEFAULT_ENCRYPTION = OPTIONAL
+SEC_DEFAULT_INTEGRITY = OPTIONAL
+ALLOW_READ = *
+ALLOW_WRITE = *
+ALLOW_DAEMON = *
+ALLOW_NEGOTIATOR = *
+ALLOW_ADMINISTRATOR = *
+NUM_CPUS = 80
+MEMORY = 65536
+MODIFY_REQUEST_EXPR_REQUESTMEMORY = RequestMemory
+CLAIM_WORKLIFE = 0
+RUNBENCHMARKS = false
+MACHINE_RESOURCE_INVENTORY_GPUs =
+ENABLE_URL_TRANSFERS = false
+DOCKER =
+SINGULARITY =
+JAVA =
+CONDOR_FSYNC = false
+NEGOTIATOR_INTERVAL = 3
+NEGOTIATOR_CYCLE_DELAY = 1
+NEGOTIATOR_MIN_INTERVAL = 1
+SCHEDD_INTERVAL = 3
+SCHEDD_MIN_INTERVAL = 1
+PERIODIC_EXPR_INTERVAL = 3
+UPDATE_INTERVAL = 5
+STARTER_LOG_NAME_APPEND = JobId
+MAX_DEFAULT_LOG = 100 Mb
+"""
+PERSONAL_CONFIG = """
+RELEASE_DIR = /usr
+LIBEXEC = /usr/libexec/condor
+LOCAL_DIR = /home/alice/condor
+LOG = $(LOCAL_DIR)/log
+RUN = $(LOG)
+LOCK = $(LOG)
+SPOOL = $(LOCAL_DIR)/spool
+EXECUTE = $(LOCAL_DIR)/execute
+LOCAL_CONFIG_DIR = $(LOCAL_DIR)/config.d
+"""
+
+EXECUTED, EVICTED, TERMINATED, SHADOW_EXCEPTION, ABORTED, HELD = 1, 4, 5, 7, 9, 12
+SUSPENDED, RECONNECTED = 10, 23
+
+
+@dataclass(frozen=True)
+class Site:
+    name: str
+    cgroups: str = "v2"
+    execute: str = ""  # the arguments of `configure execute`; None leaves HTCondor alone
+    submit: bool = True
+    config: str = ""
+    prepare: str = ""  # a script that root runs before anything else
+    personal: bool = False
+
+    @property
+    def managed(self):
+        return "managed" in (self.execute or "")
+
+    @property
+    def service(self):
+        return self.execute is not None and not self.personal and "--no-s" not in self.execute
+
+
+class Pool:
+    def __init__(self, image, site, folder):
+        self.site = site
+        self.owner = "alice" if site.personal else "root"
+        home = "/home/alice/condor"
+        self.config_dir = f"{home}/config.d" if site.personal else "/etc/condor/config.d"
+        self.log_dir = f"{home}/log" if site.personal else "/var/log/condor"
+        self._environment = f"export CONDOR_CONFIG={home}/config; " if site.personal else ""
+        self._numbers = itertools.count(1)
+        self.guest = Guest(image, site.cgroups, f"{folder}/{site.name}.console")
+        try:
+            self._start()
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self):
+        site, guest = self.site, self.guest
+        guest.sh("rm -f /etc/condor/config.d/*; install -d -o condor /run/condor /run/lock/condor")
+        if site.personal:
+            guest.sh("mkdir -p condor/{log,spool,execute,config.d}", "alice")
+            guest.write("/home/alice/condor/config", PERSONAL_CONFIG, "alice")
+        if site.prepare:
+            guest.sh(f"set -e\n{site.prepare}")
+        guest.write(f"{self.config_dir}/10-site", BASE_CONFIG + site.config, self.owner)
+        if site.execute is not None:
+            self.sh(f"condor-hooks configure execute {site.execute}")
+        if site.submit:
+            self.sh("condor-hooks configure submit")
+        self.sh("condor_master")
+        try:
+            wait_for(lambda: "slot1" in self.run("condor_status -af Name").stdout, "the startd")
+            if site.service:
+                self.wait_for_machine("CondorHooksServiceUp", True)
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}\n{self.sh(f'tail -n 20 {self.log_dir}/*Log')}") from None
+        self.version = tuple(map(int, self.sh("condor_version").split()[1].split(".")))
+
+    def run(self, command, user=None, **options):
+        return self.guest.run(self._environment + command, user or self.owner, **options)
+
+    def sh(self, command, user=None, **options):
+        return self.guest.sh(self._environment + command, user or self.owner, **options)
+
+    def machine_ad(self):
+        text = self.run("condor_status -json -constraint PartitionableSlot").stdout.strip()
+        return (json.loads(text or "[]") or [{}])[0]
+
+    def wait_for_machine(self, name, value):
+        def probe():
+            ad = self.machine_ad()
+            return ad if ad.get(name) == value else None
+
+        return wait_for(probe, f"{name} = {value} in the machine ad")
+
+    def new_folder(self, user="alice"):
+        return f"/home/{user}/case{next(self._numbers)}"
+
+    def submit(self, script, memory=64, user="alice", extra="", name="job.sh", folder=None):
+        """Without a #! line the script is bash. It finds its folder in $CASE, lists its runs in
+        $CASE/runs, and can `await NAME` a file that the test creates there."""
+        folder = folder or self.new_folder(user)
+        if not script.startswith("#!"):
+            script = (
+                f"#!/bin/bash\nCASE={folder}\necho run >>$CASE/runs\n"
+                "await() { until [ -e $CASE/$1 ]; do sleep 1; done; }\n"
+                "again() { [ $(wc -l <$CASE/runs) -gt 1 ]; }\n"
+                f"{script}\n"
+            )
+        self.guest.write(f"{folder}/{name}", script, user, 0o755)
+        description = (
+            f"executable = {name}\nrequest_memory = {memory}\nrequest_disk = 10M\n"
+            f"should_transfer_files = YES\noutput = out\nerror = err\nlog = log\n{extra}\nqueue\n"
+        )
+        answer = self.sh(f"cd {folder}; condor_submit -terse", user, stdin=description)
+        return Job(self, answer.split()[0], folder, user)
+
+    def close(self):
+        self.guest.close()
+
+
+class Job:
+    def __init__(self, pool, job_id, folder, user):
+        self.pool, self.id, self.folder, self.user = pool, job_id, folder, user
+
+    def file(self, name):
+        return self.pool.guest.read(f"{self.folder}/{name}")
+
+    def touch(self, name):
+        self.pool.guest.write(f"{self.folder}/{name}", "", self.user)
+
+    def events(self):
+        return [int(code) for code in re.findall(r"^(\d{3}) \(", self.file("log") or "", re.M)]
+
+    @property
+    def runs(self):
+        return len((self.file("runs") or "").split())
+
+    def wait(self, probe, what, seconds=DEADLINE_S):
+        try:
+            return wait_for(probe, f"{what} (job {self.id})", seconds)
+        except TimeoutError as error:
+            raise TimeoutError(f"{error}\n{self.story()}") from None
+
+    def story(self):
+        starter = self.pool.guest.read(f"{self.pool.log_dir}/StarterLog.{self.id}") or ""
+        syslog = (self.pool.guest.read("/var/log/syslog") or "").splitlines()
+        ours = "\n".join(line for line in syslog if f"job {self.id}:" in line)
+        return f"{self.file('log')}\n{starter[-2500:]}\n{ours}\nstderr: {self.file('err')}"
+
+    def wait_for_file(self, name):
+        def probe():
+            text = self.file(name)
+            if text is None and {TERMINATED, ABORTED} & set(self.events()):
+                text = self.file(name)
+                assert text is not None, f"the job ended without writing {name}:\n{self.story()}"
+            return text is not None and [text]
+
+        return self.wait(probe, f"the file {name}")[0]
+
+    def wait_for_event(self, *codes, count=1):
+        def probe():
+            events = self.events()
+            enough = sum(code in codes for code in events) >= count
+            assert enough or TERMINATED not in events, f"no event {codes}:\n{self.story()}"
+            return enough
+
+        self.wait(probe, f"event {codes}")
+
+    def _query(self, tool):
+        text = self.pool.run(f"{tool} {self.id} -json").stdout.strip()
+        return (json.loads(text or "[]") or [{}])[0]
+
+    def queue_ad(self):
+        return self._query("condor_q -allusers")
+
+    def wait_for_ad(self, fits, what):
+        def probe():
+            ad = self.queue_ad() or self._query("condor_history -limit 1")
+            return ad if ad and fits(ad) else None
+
+        return self.wait(probe, what)
+
+    def _history_ad(self):
+        return self.wait(lambda: self._query("condor_history -limit 1"), "the history")
+
+    def finished(self, despite_holds=False):
+        """The final ad of a job that is never held."""
+        self.wait_for_event(TERMINATED, ABORTED, *([] if despite_holds else [HELD]))
+        assert despite_holds or HELD not in self.events(), self.story()
+        return self._history_ad()
+
+    def held(self, count=1):
+        self.wait_for_event(HELD, count=count)
+        return self.wait_for_ad(lambda ad: ad["JobStatus"] == 5, "the hold")
+
+    def settled(self):
+        """The ad once the job is held or has left the queue."""
+        self.wait_for_event(TERMINATED, ABORTED, HELD)
+        return self.wait_for_ad(lambda ad: ad["JobStatus"] in (3, 4, 5), "its ending")
+
+    def command(self, tool, arguments=""):
+        return self.pool.sh(f"{tool} {self.id} {arguments}", self.user)
+
+    def pids(self):
+        """The host's PIDs of the job's starter and of everything below it, by name."""
+        pid = re.findall(r"Create_Process succeeded, pid=(\d+)", self._starter_log())[-1]
+        rows = [
+            row.split(None, 2) for row in self.pool.guest.sh("ps -eo pid=,ppid=,comm=").splitlines()
+        ]
+        found = {"starter": next(int(row[1]) for row in rows if row[0] == pid)}
+        family = [pid]
+        for parent in family:
+            family += [row[0] for row in rows if row[1] == parent]
+            found.setdefault(next(row[2] for row in rows if row[0] == parent), int(parent))
+        return found
+
+    def _starter_log(self):
+        return self.pool.guest.read(f"{self.pool.log_dir}/StarterLog.{self.id}")
