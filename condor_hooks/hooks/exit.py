@@ -24,7 +24,7 @@ def _evidence(context: Context, final: Ad, why: str) -> Evidence:
     e = Evidence(supervisor_lost=True, request_mb=context.machine.integer("Memory"))
     e.signal = final.integer("ExitSignal")
     if context.installation.has_service:
-        nodelink.add_to_evidence(e, supervisor_hit=True)
+        nodelink.add_to_evidence(e)
     # The starter also says "hold" after its own OOM check, which is no eviction.
     if why in ("evict", "remove") or (why == "hold" and not e.signal):
         e.stop_signal = e.signal or 0

@@ -58,7 +58,9 @@ def threads(pid: int) -> list[int]:
         return []
 
 
-def _children(pid: int) -> list[Process]:
+def children(pid: int) -> list[Process]:
+    if not _HAS_CHILDREN_FILES:
+        return [one for one in all_processes() if one.parent == pid]
     listed = " ".join(files.read_or_empty(f"/proc/{pid}/task/{t}/children") for t in threads(pid))
     found = (process(int(child)) for child in listed.split())
     return [child for child in found if child]
@@ -73,7 +75,7 @@ def descendants(root: int) -> list[Process]:
     found: dict[int, Process] = {}
     parents = [root]
     for parent in parents:
-        for child in _children(parent) if _HAS_CHILDREN_FILES else by_parent.get(parent, []):
+        for child in children(parent) if _HAS_CHILDREN_FILES else by_parent.get(parent, []):
             if child.pid not in found:
                 found[child.pid] = child
                 parents.append(child.pid)

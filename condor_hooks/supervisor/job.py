@@ -33,7 +33,6 @@ class Job:
         self.reports = -1
         self.status: int | None = None
         self.exec_errno = 0
-        self.init_was_killed = False
         self.largest_killed = (0, "")
 
     def start(self, no_namespace_because: str, require_namespace: bool = False) -> None:
@@ -128,7 +127,7 @@ class Job:
                 self._note(kind, number, text)
             elif kind == reaping.ENDED and self.status is None:
                 # The init's death takes the job with it, by SIGKILL.
-                self.status, self.init_was_killed = number, True
+                self.status = number
 
     def _read_reports(self) -> None:
         while self.reports >= 0:

@@ -33,6 +33,12 @@ def _writable(cgroup: Cgroup) -> bool:
     )
 
 
+def is_starters_scope(cgroup: Cgroup) -> bool:
+    """Newer starters put the job in NAME.scope, and delegate the NAME.slice around it."""
+    stem, _, suffix = cgroup.name.rpartition(".")
+    return suffix == "scope" and cgroup.parent.name == f"{stem}.slice"
+
+
 def find_delegated(under_starter: bool) -> tuple[Cgroup, bool]:
     """The cgroup to nest in, and whether we are in it and must first move out."""
     tree = cgroups.hierarchy("memory")
@@ -43,9 +49,7 @@ def find_delegated(under_starter: bool) -> tuple[Cgroup, bool]:
     ours = tree.cgroup_of(os.getpid())
     # A cgroup that others are in was not made for this job, even if we could write to it.
     if ours and ours.pids() == [os.getpid()]:
-        stem, _, suffix = ours.name.rpartition(".")
-        in_slice = suffix == "scope" and ours.parent.name == f"{stem}.slice"
-        if under_starter and in_slice and _writable(ours.parent):
+        if under_starter and is_starters_scope(ours) and _writable(ours.parent):
             return ours.parent, False
         if _writable(ours):
             return ours, True

@@ -6,6 +6,8 @@ breaks nothing. The service knows who asks from the kernel, not from the request
 
 from __future__ import annotations
 
+import sys
+
 from condor_hooks.condor import ads
 
 TYPE_CHECKING = False
@@ -26,11 +28,15 @@ class NodeError(Exception):
     pass
 
 
-def connect(deadline_s: float | None) -> socket.socket:
+def connect(deadline_s: float) -> socket.socket:
     connection = socket.socket(socket.AF_UNIX)
     try:
-        connection.settimeout(deadline_s)
+        # With Python's own timeout the call would fail at once while another user floods the
+        # service's backlog. With the kernel's, it waits its turn.
+        timeval = int(deadline_s).to_bytes(8, sys.byteorder) + bytes(8)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
         connection.connect(SOCKET_PATH)
+        connection.settimeout(deadline_s)
     except OSError:
         connection.close()
         raise
@@ -55,12 +61,12 @@ def ask(request: str, deadline_s: float = DEADLINE_S, **fields: ads.Value) -> ad
     return reply
 
 
-def add_to_evidence(e: Evidence, supervisor_hit: bool) -> None:
+def add_to_evidence(e: Evidence) -> None:
     """Complete the evidence with what only root can see."""
     from condor_hooks.verdict import evidence as facts
 
     try:
-        known = ask("ending", Signal=e.signal, OomKills=e.oom_kills, SupervisorHit=supervisor_hit)
+        known = ask("ending", Signal=e.signal, OomKills=e.oom_kills)
     except NodeError as error:
         if e.signal or e.oom_kills:
             e.notes += (f"The sender and the kernel log were not checked: {error}.",)
@@ -72,6 +78,9 @@ def add_to_evidence(e: Evidence, supervisor_hit: bool) -> None:
         e.oom_daemon = facts.Sender(facts.FROM_OOM_DAEMON, known.text("OomDaemon"))
     if "Blind" in known and (e.signal or e.oom_kills):
         e.notes += (f"Not checked: {known.text('Blind')}.",)
+    if known.integer("OomKills"):
+        e.oom_victim = known.text("OomVictim")
+        e.oom_kills = e.oom_kills or known.integer("OomKills")
     logged = frozenset(known.text("OomCauses").split())
     if logged:
         # Where both speak, the log names the limit that the counters could only call "outside".
@@ -79,6 +88,4 @@ def add_to_evidence(e: Evidence, supervisor_hit: bool) -> None:
         if facts.PARENT in e.oom_causes:
             logged -= {facts.OWN}
         e.oom_causes = logged | (e.oom_causes - {facts.OUTSIDE})
-        e.oom_victim = known.text("OomVictim")
-        e.oom_kills = e.oom_kills or known.integer("OomKills")
         e.main_oom_cause = known.text("MainOomCause") or e.main_oom_cause

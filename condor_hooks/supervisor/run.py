@@ -67,7 +67,7 @@ class Run:
             self._report_progress(watch)
             return self._job.status or 0
         if self._context.installation.has_service:
-            nodelink.add_to_evidence(evidence, supervisor_hit=self._job.init_was_killed)
+            nodelink.add_to_evidence(evidence)
         verdict = self._verdict(evidence)
         status = self._final_status(verdict)
         if cgroup:
@@ -169,17 +169,16 @@ class Run:
             return False  # The starter's next update will do it.
         return True
 
-    def _introduce_to_service(self) -> None:
+    def _introduce_to_service(self, late: bool = False) -> None:
+        """`late` is for a service that was down when the job started."""
         if self._known_to_service or not self._context.installation.has_service:
             return
         job = self._job
+        tag = job.cgroup.tag if job.cgroup else None
         try:
-            nodelink.ask(
-                "started",
-                Main=job.pid,
-                Init=job.init_pid,
-                Tag=job.cgroup.tag if job.cgroup else None,
-            )
+            if late:
+                nodelink.ask("register", Supervised=True, ObserveOnly=self._settings.observe_only)
+            nodelink.ask("started", Main=job.pid, Init=job.init_pid, Tag=tag, Late=late)
         except nodelink.NodeError:
             return  # We try again with each report.
         self._known_to_service = True
@@ -191,7 +190,7 @@ class Run:
         self._publisher.now(values)
 
     def _report_progress(self, watch: Supervision) -> None:
-        self._introduce_to_service()
+        self._introduce_to_service(late=True)
         if watch.memory:
             timeline = watch.memory.timeline
             self._publisher.later(

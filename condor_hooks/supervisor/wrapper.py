@@ -159,7 +159,12 @@ class Wrapper:
             return None
         deadline_s = nodelink.PLACEMENT_DEADLINE_S if self._managed else nodelink.DEADLINE_S
         try:
-            reply = nodelink.ask("register", deadline_s, Supervised=supervised)
+            reply = nodelink.ask(
+                "register",
+                deadline_s,
+                Supervised=supervised,
+                ObserveOnly=self._settings.observe_only,
+            )
         except nodelink.NodeError as error:
             if self._managed:
                 raise Unfit(f"{error}, so there would be no memory limit") from None

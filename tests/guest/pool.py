@@ -1,5 +1,6 @@
 """A one-node HTCondor pool in a guest, and its jobs."""
 
+import contextlib
 import itertools
 import json
 import re
@@ -37,6 +38,7 @@ DOCKER =
 SINGULARITY =
 JAVA =
 CONDOR_FSYNC = false
+MASTER_BACKOFF_CONSTANT = 1
 NEGOTIATOR_INTERVAL = 3
 NEGOTIATOR_CYCLE_DELAY = 1
 NEGOTIATOR_MIN_INTERVAL = 1
@@ -137,6 +139,25 @@ class Pool:
 
         return wait_for(probe, f"{name} = {value} in the machine ad")
 
+    def cgroup_of(self, pid):
+        """The folder of a process's memory cgroup."""
+        lines = self.guest.read(f"/proc/{pid}/cgroup")
+        if self.site.cgroups == "v2":
+            return "/sys/fs/cgroup" + lines.strip().removeprefix("0::")
+        top = "/sys/fs/cgroup/memory" if self.site.cgroups == "v1" else "/cgroup/cpu,memory"
+        return top + re.search(r"memory:(.*)", lines)[1]
+
+    @contextlib.contextmanager
+    def replaced(self, launcher, text):
+        """Have one of the files that `configure` wrote be something else for a while."""
+        path = self.sh(f"echo {self.config_dir}/condor-hooks/*/{launcher}").strip()
+        original = self.guest.read(path)
+        self.guest.write(path, text, self.owner, 0o755)
+        try:
+            yield
+        finally:
+            self.guest.write(path, original, self.owner, 0o755)
+
     def new_folder(self, user="alice"):
         return f"/home/{user}/case{next(self._numbers)}"
 
@@ -146,7 +167,7 @@ class Pool:
         folder = folder or self.new_folder(user)
         if not script.startswith("#!"):
             script = (
-                f"#!/bin/bash\nCASE={folder}\necho run >>$CASE/runs\n"
+                f"#!/bin/bash\nexport PATH\nCASE={folder}\necho run >>$CASE/runs\n"
                 "await() { until [ -e $CASE/$1 ]; do sleep 1; done; }\n"
                 "again() { [ $(wc -l <$CASE/runs) -gt 1 ]; }\n"
                 f"{script}\n"
@@ -187,10 +208,12 @@ class Job:
             raise TimeoutError(f"{error}\n{self.story()}") from None
 
     def story(self):
-        starter = self.pool.guest.read(f"{self.pool.log_dir}/StarterLog.{self.id}") or ""
+        """For a failure's message; the whole logs are saved in build/pool-logs."""
+        events = re.findall(r"^(?!033|040|006)\d{3} .*(?:\n\t.*)?", self.file("log") or "", re.M)
         syslog = (self.pool.guest.read("/var/log/syslog") or "").splitlines()
-        ours = "\n".join(line for line in syslog if f"job {self.id}:" in line)
-        return f"{self.file('log')}\n{starter[-2500:]}\n{ours}\nstderr: {self.file('err')}"
+        ours = [line for line in syslog if f"job {self.id}:" in line]
+        starter = (self._starter_log() or "").splitlines()[-6:]
+        return "\n".join([*events[-12:], *starter, *ours, f"stderr: {self.file('err')}"])
 
     def wait_for_file(self, name):
         def probe():
@@ -258,6 +281,9 @@ class Job:
             family += [row[0] for row in rows if row[1] == parent]
             found.setdefault(next(row[2] for row in rows if row[0] == parent), int(parent))
         return found
+
+    def cgroup(self):
+        return self.pool.cgroup_of(self.pids()["job.sh"])
 
     def _starter_log(self):
         return self.pool.guest.read(f"{self.pool.log_dir}/StarterLog.{self.id}")

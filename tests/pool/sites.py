@@ -13,6 +13,92 @@ STARTER_UPDATE_INTERVAL = 5
 STARTER_INITIAL_UPDATE_INTERVAL = 5
 POLLING_INTERVAL = 2
 """
+# With it, no update may be needed: these never come while a test runs.
+NO_UPDATES = """
+STARTER_UPDATE_INTERVAL = 3600
+STARTER_INITIAL_UPDATE_INTERVAL = 3600
+CONDOR_HOOKS_UPDATE_INTERVAL = 3600
+CONDOR_HOOKS_POLICY_WAIT = 200
+POLLING_INTERVAL = 2
+"""
+NO_SWAP = "DISABLE_SWAP_FOR_JOB = true\n"
+CHECKPOINTS_WHEN_READY = "PERIODIC_CHECKPOINT = TARGET.ChirpCheckpointMe =?= true\n"
+HOLDS_ON_ANY_PREEMPTION = """
+WANT_HOLD = true
+WANT_HOLD_REASON = "the site's own reason"
+"""
+SITE_HOOKS = """
+mkdir /etc/site
+printf '%s\\n' '#!/bin/sh' 'grep -q ^ClusterId && echo "Arguments = \\"from-the-site-hook $1\\""' \\
+    >/etc/site/prepare
+printf '%s\\n' '#!/bin/sh' 'echo "$1" >"$(sed -n "s/^Marker = .\\(.*\\).$/\\1/p")"' >/etc/site/exit
+chmod +x /etc/site/*
+"""
+SITE_HOOKS_CONFIG = """
+SITE_HOOK_PREPARE_JOB = /etc/site/prepare
+SITE_HOOK_PREPARE_JOB_ARGS = with-arguments
+SITE_HOOK_JOB_EXIT = /etc/site/exit
+"""
 
-_ALL = (Site("nested", execute="--no-service", config=QUICK_UPDATES),)
+# A site with policy of its own and HTCondor's default intervals, whose submit node lacks us.
+OPINIONATED = """
+MAXJOBRETIREMENTTIME = 86400
+WANT_SUSPEND = TARGET.SiteEvicts =!= true
+WANT_SUSPEND_VANILLA = $(WANT_SUSPEND)
+SUSPEND = false
+PREEMPT_VANILLA = TARGET.SiteEvicts =?= true
+WANT_HOLD = TARGET.SiteEvicts =?= true
+WANT_HOLD_REASON = "the site's own reason"
+WANT_HOLD_SUBCODE = 7
+USER_JOB_WRAPPER = /etc/site-wrapper
+CGROUP_MEMORY_LIMIT_POLICY = custom
+CGROUP_HARD_MEMORY_LIMIT_EXPR = 2 * TARGET.RequestMemory
+CONDOR_HOOKS_SUPERVISE = TARGET.LeaveMeAlone =!= true
+CONDOR_HOOKS_SIGNAL_TARGET = ifThenElse(TARGET.Fragile =?= true, "main", "auto")
+"""
+SITE_WRAPPER = """
+printf '%s\\n' '#!/bin/bash' 'export WRAPPED_IN=$(</proc/self/cgroup)' 'exec "$@"' >/etc/site-wrapper
+chmod +x /etc/site-wrapper
+"""
+
+_ALL = (
+    Site("nested", execute="--no-service", config=QUICK_UPDATES),
+    Site("nested-service", config=NO_UPDATES + HOLDS_ON_ANY_PREEMPTION),
+    Site(
+        "managed-v2",
+        execute="--profile managed",
+        config=NO_UPDATES + HOLDS_ON_ANY_PREEMPTION + SITE_HOOKS_CONFIG + NO_SWAP,
+        prepare=SITE_HOOKS,
+    ),
+    Site(
+        "managed-v1",
+        cgroups="v1",
+        execute="--profile managed",
+        config=NO_UPDATES + "CONDOR_HOOKS_MAX_UNKILLABLE = 1\n",
+    ),
+    Site(
+        "managed-hybrid",
+        cgroups="hybrid",
+        execute="--profile managed",
+        config=NO_UPDATES + NO_SWAP + "USE_PID_NAMESPACES = true\n",
+    ),
+    Site(
+        "opinionated",
+        execute="--no-service",
+        submit=False,
+        config=OPINIONATED,
+        prepare=SITE_WRAPPER,
+    ),
+    Site(
+        "bare",
+        execute="--no-service",
+        config=QUICK_UPDATES + CHECKPOINTS_WHEN_READY + "CGROUP_MEMORY_LIMIT_POLICY = none\n",
+        prepare="echo 0 >/proc/sys/user/max_user_namespaces",
+    ),
+    Site("personal", personal=True, config=QUICK_UPDATES),
+)
 SITES = {site.name: site for site in _ALL}
+
+MANAGED = ("managed-v2", "managed-v1")
+WITH_SERVICE = ("nested-service", *MANAGED)
+MAIN = ("nested", *WITH_SERVICE)

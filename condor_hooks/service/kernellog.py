@@ -1,0 +1,76 @@
+"""The kernel's record of its OOM kills."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+
+WHOLE_NODE = ""
+
+# Jobs choose their process and cgroup names, so the PID is taken from where no name can reach.
+_SUMMARY = re.compile(
+    r"oom-kill:constraint=(?:CONSTRAINT_MEMCG,.*?,oom_memcg=(?P<cgroup>.*?),task_memcg=|\w+)"
+    r".*,pid=\s*(?P<pid>\d+),uid=\s*\d+"
+)
+_KILLED = re.compile(
+    r"(?:(?P<cause>Out of memory|Memory cgroup out of memory)[ a-z_()]*: )?"
+    r"Killed process (?P<pid>\d+) \((?P<name>.*)\),? (?:UID \d+, )?total-vm:.*"
+)
+
+
+@dataclass(frozen=True)
+class OomKill:
+    pid: int
+    name: str
+    # The cgroup whose limit ran out, or WHOLE_NODE. None for the further victims of a group
+    # kill, and when the kernel's rate limit has dropped the line that says it.
+    domain: str | None
+
+
+def _unescape(text: str) -> str:
+    data = re.sub(rb"\\x([0-9a-f]{2})", lambda found: bytes([int(found[1], 16)]), text.encode())
+    return data.decode(errors="replace")
+
+
+class OomLogParser:
+    def __init__(self) -> None:
+        self._announced: tuple[int, str] | None = None
+
+    def feed(self, record: str) -> OomKill | None:
+        """One record of /dev/kmsg: "priority,sequence,time,flags;message"."""
+        head, _, message = record.partition("\n")[0].partition(";")
+        priority = head.partition(",")[0]
+        if not (priority.isascii() and priority.isdecimal()) or int(priority) > 7:
+            return None  # A process wrote it, not the kernel.
+        if summary := _SUMMARY.fullmatch(message):
+            self._announced = int(summary["pid"]), _unescape(summary["cgroup"] or WHOLE_NODE)
+        elif killed := _KILLED.fullmatch(message):
+            pid = int(killed["pid"])
+            domain = WHOLE_NODE if killed["cause"] == "Out of memory" else None
+            if self._announced and self._announced[0] == pid:
+                domain = self._announced[1]
+            self._announced = None
+            return OomKill(pid, _unescape(killed["name"]), domain)
+        return None
+
+
+class KernelLog:
+    def __init__(self) -> None:
+        self.fd = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+        os.lseek(self.fd, 0, os.SEEK_END)
+        self._parser = OomLogParser()
+
+    def read(self) -> list[OomKill]:
+        kills: list[OomKill] = []
+        while True:
+            try:
+                record = os.read(self.fd, 8192)
+            except BlockingIOError:
+                return kills
+            except BrokenPipeError:
+                continue  # Records were overwritten; the next read gives the oldest that is left.
+            if not record:
+                return kills
+            if kill := self._parser.feed(record.decode(errors="replace")):
+                kills.append(kill)

@@ -1,0 +1,142 @@
+"""The node service's one loop. condor_master starts it, as root."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import logging.handlers
+import os
+import resource
+import selectors
+import signal
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from condor_hooks import __version__
+from condor_hooks.condor.tools import ToolError
+from condor_hooks.kernel import files, libc
+from condor_hooks.service.machinead import MachineAd
+from condor_hooks.service.node import Node
+from condor_hooks.service.requests import Requests
+from condor_hooks.service.server import Server
+from condor_hooks.supervisor import nodelink
+from condor_hooks.supervisor.context import Installation
+
+LOG_NAME = "CondorHooksLog"
+_CATCH_UP_S = 0.5
+_LOOK_ROUND_S = 3.0  # an escape must be undone within 5 s
+_SWEEP_S = 10.0
+_EVENT_BATCH_S = 0.02
+_RETRY_S = 0.02
+
+log = logging.getLogger(__name__)
+
+
+def _start_logging(installation: Installation) -> None:
+    handler: logging.Handler
+    try:
+        path = Path(installation.tools().knob("LOG"), LOG_NAME)
+        handler = logging.handlers.RotatingFileHandler(path, maxBytes=10**7, backupCount=1)
+    except (OSError, ToolError):
+        handler = logging.StreamHandler()
+    logging.basicConfig(
+        level=logging.INFO,
+        format="%(asctime)s %(message)s",
+        datefmt="%m/%d/%y %H:%M:%S",
+        handlers=[handler],
+    )
+
+
+class Service:
+    def __init__(self, installation: Installation, state: Path) -> None:
+        self._node = node = Node(installation, state)
+        self._ad = MachineAd(node)
+        self._selector = selectors.DefaultSelector()
+        self._server = Server(
+            nodelink.SOCKET_PATH, self._selector, Requests(node).answer, self._ad.attach
+        )
+        self._listen_again_at: float | None = 0.0
+        self._chores = {
+            node.witness.catch_up: _CATCH_UP_S,
+            node.look_round: _LOOK_ROUND_S,
+            node.sweep: _SWEEP_S,
+            self._ad.review_fitness: _SWEEP_S,
+        }
+        self._due = dict.fromkeys(self._chores, 0.0)
+        self.stopping = False
+
+    def _on_process_events(self) -> None:
+        """Then a pause, so that a job that forks without one is dealt with in batches."""
+        assert self._node.witness.events
+        self._selector.unregister(self._node.witness.events.socket)
+        self._listen_again_at = time.monotonic() + _EVENT_BATCH_S
+        self._node.witness.follow_processes()
+        self._node.finish_the_ended()
+
+    def _turn(self) -> None:
+        now, events = time.monotonic(), self._node.witness.events
+        wake = min(self._due.values())
+        if events and self._listen_again_at is not None:
+            if now >= self._listen_again_at:
+                self._listen_again_at = None
+                self._selector.register(
+                    events.socket, selectors.EVENT_READ, self._on_process_events
+                )
+            else:
+                wake = min(wake, self._listen_again_at)
+        if self._server.owes_answers:
+            wake = min(wake, now + _RETRY_S)
+        for key, _ in self._selector.select(max(0.0, wake - now)):
+            key.data()
+        self._server.attend()
+        for chore, interval in self._chores.items():
+            if time.monotonic() >= self._due[chore]:
+                self._due[chore] = time.monotonic() + interval
+                chore()
+        self._ad.send_news()
+
+    def run(self) -> None:
+        try:
+            while not self.stopping:
+                self._turn()
+        finally:
+            self._server.close()
+            self._node.close()
+
+
+def main(written: Mapping[str, str]) -> None:
+    if os.getuid() != 0:
+        sys.exit("condor-hooks: the node service needs a condor_master that runs as root")
+    os.seteuid(0)
+    os.umask(0o022)
+    libc.prctl(libc.PR_SET_NAME, b"condor-hooks-d")
+    installation = Installation(written)
+    _start_logging(installation)
+    files.try_write("/proc/self/oom_score_adj", -1000)  # it must outlast the node's OOM
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    stop_signals = {signal.SIGTERM, signal.SIGQUIT, signal.SIGINT}
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reconfig; our knobs come from the startd
+    signal.pthread_sigmask(signal.SIG_SETMASK, stop_signals)
+    state = Path(nodelink.SOCKET_PATH).parent
+    state.mkdir(exist_ok=True)
+    with open(os.open(state / "lock", os.O_CREAT | os.O_WRONLY, 0o600), "w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            log.error("another node service is running")
+            sys.exit(1)
+        try:
+            service = Service(installation, state)
+            for number in stop_signals:
+                signal.signal(number, lambda *_: setattr(service, "stopping", True))
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals)
+            log.info("condor-hooks %s started, profile %s", __version__, installation.profile)
+            service.run()
+        except Exception:
+            log.exception("the node service failed; condor_master will start it again")
+            sys.exit(1)
+    log.info("stopped")

@@ -1,0 +1,66 @@
+"""The kernel's process events: every fork, exec, change of user and exit on the node.
+
+The protocol's messages are pyroute2's. Its socket and decoder are not used: they raise on a
+process name that is not UTF-8, and cost too much for a job that forks without pause.
+"""
+
+from __future__ import annotations
+
+import errno
+import socket
+import struct
+from collections.abc import Iterator
+
+from pyroute2.netlink import NETLINK_CONNECTOR, NLMSG_DONE
+from pyroute2.netlink.connector import cn_proc
+
+FORK: int = cn_proc.PROC_EVENT_FORK  # parent's thread and process, child's thread and process
+EXEC: int = cn_proc.PROC_EVENT_EXEC  # thread, process
+UID: int = cn_proc.PROC_EVENT_UID  # thread, process, real user, effective user
+EXIT: int = cn_proc.PROC_EVENT_EXIT  # thread, process
+LOST = -1
+
+_NETLINK_HEADER = "IHHII"
+_SO_RCVBUFFORCE = 33  # asm-generic/socket.h
+_BUFFER_BYTES = 16 * 1024 * 1024
+_MOST_AT_ONCE = 50_000  # so that a fork bomb cannot keep us from everything else
+
+_EVENT_HEADER = "".join(form for _, form in cn_proc.proc_event_base.fields)
+_FIELDS_AT = struct.calcsize(f"={_NETLINK_HEADER}{_EVENT_HEADER}")
+_KIND_AT: int = cn_proc.ProcEventMarshal.key_offset
+_EVENT = struct.Struct(f"={_KIND_AT}xI{_FIELDS_AT - _KIND_AT - 4}x4I")
+
+
+class ProcEvents:
+    def __init__(self) -> None:
+        self.socket = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, NETLINK_CONNECTOR)
+        self.socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BUFFER_BYTES)
+        self.socket.bind((0, cn_proc.CN_IDX_PROC))
+        self.socket.setblocking(False)
+        self._control(cn_proc.PROC_CN_MCAST_LISTEN)
+
+    def _control(self, action: int) -> None:
+        message = cn_proc.proc_event_control()
+        message.update(idx=cn_proc.CN_IDX_PROC, val=cn_proc.CN_VAL_PROC, len=4, action=action)
+        message["header"]["type"] = NLMSG_DONE
+        message.encode()
+        self.socket.sendto(message.data, (0, 0))
+
+    def read(self) -> Iterator[tuple[int, ...]]:
+        """Each waiting event: its kind, and its first four fields."""
+        for _ in range(_MOST_AT_ONCE):
+            try:
+                data, (sender, _) = self.socket.recvfrom(256)
+            except BlockingIOError:
+                return
+            except OSError as error:
+                if error.errno != errno.ENOBUFS:
+                    raise
+                yield LOST, 0, 0, 0, 0
+                continue
+            if sender == 0 and len(data) >= _EVENT.size:
+                yield _EVENT.unpack_from(data)
+
+    def close(self) -> None:
+        self._control(cn_proc.PROC_CN_MCAST_IGNORE)
+        self.socket.close()

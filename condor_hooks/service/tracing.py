@@ -1,0 +1,157 @@
+"""Who sent each signal, from a tracefs instance of our own.
+
+We read the binary ring buffer. In the text form a process could forge whole lines with its name.
+"""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+import struct
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from condor_hooks.kernel import files, mounts
+
+INSTANCE = "condor-hooks"
+_SIGNAL_EVENT = "events/signal/signal_generate"
+_EXIT_EVENT = "events/sched/sched_process_exit"  # for the name of a sender that is gone
+# Not ignored (1) or already pending (2); and not CHLD, CONT, URG or WINCH, which end nothing.
+_SIGNAL_FILTER = "result != 1 && result != 2 && sig != 17 && sig != 18 && sig != 23 && sig != 28"
+_BUFFER_KB_PER_CPU = 512
+_MOST_PAGES_PER_CPU = 256
+
+# The kinds of ring buffer entry; see include/linux/ring_buffer.h.
+_PADDING, _TIME_EXTEND, _TIME_STAMP = 29, 30, 31
+_COMMIT_MASK = (1 << 27) - 1  # the upper bits say that events were lost
+
+_FIELD = re.compile(r"field:[^;]*?(\w+)(?:\[\w*\])?;\s*offset:(\d+);\s*size:(\d+);")
+_SENT_BY_A_PROCESS = (0, -1, -6)  # SI_USER, SI_QUEUE, SI_TKILL
+
+
+@dataclass(frozen=True)
+class SignalSent:
+    at: int  # nanoseconds
+    sender: int | None  # None for the kernel
+    target: int
+    number: int
+
+
+class Format:
+    """A tracefs `format` file. Fields differ between kernels."""
+
+    def __init__(self, text: str) -> None:
+        self.fields = {name: (int(at), int(size)) for name, at, size in _FIELD.findall(text)}
+        found = re.search(r"^ID: (\d+)", text, re.MULTILINE)
+        self.id = int(found[1]) if found else None
+
+    def number(self, data: bytes, name: str) -> int:
+        at, size = self.fields[name]
+        return int.from_bytes(data[at : at + size], sys.byteorder, signed=True)
+
+    def text(self, data: bytes, name: str) -> str:
+        at, size = self.fields[name]
+        if size == 4:  # a __data_loc: where the string is, and how long
+            size, at = divmod(self.number(data, name), 1 << 16)
+        return data[at : at + size].partition(b"\0")[0].decode(errors="replace")
+
+
+def entries(page: bytes, header: Format) -> Iterator[tuple[int, bytes]]:
+    """The events in one page of the ring buffer, each with its time."""
+    time = header.number(page, "timestamp")
+    at = header.fields["data"][0]
+    end = min(len(page), at + (header.number(page, "commit") & _COMMIT_MASK))
+    while at + 8 <= end:
+        word, following = struct.unpack_from("=II", page, at)
+        delta, kind = divmod(word, 32) if sys.byteorder == "little" else divmod(word, 1 << 27)[::-1]
+        if kind == _PADDING and delta == 0:
+            return
+        if kind in (_TIME_EXTEND, _TIME_STAMP):
+            time = (following << 27) + delta + (time if kind == _TIME_EXTEND else 0)
+            at += 8
+            continue
+        time += delta
+        start, length = (at + 4, kind * 4) if 0 < kind < _PADDING else (at + 8, following - 4)
+        if kind != _PADDING:
+            yield time, page[start : start + length]
+        at = start + max(length, 0)
+
+
+def _tracefs() -> str:
+    for mount in mounts.mounts(containing=" - tracefs "):
+        return mount.point
+    return "/sys/kernel/debug/tracing"  # which mounts itself on first use, where debugfs is there
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self._folder = f"{_tracefs()}/instances/{INSTANCE}"
+        self._fds: list[int] = []
+        self._pipes: list[int] = []
+        if os.path.isdir(self._folder):
+            os.rmdir(self._folder)  # left by a service that was killed
+        os.mkdir(self._folder)
+        try:
+            self._set_up()
+        except OSError:
+            self.close()
+            raise
+
+    def _open(self, path: str, flags: int) -> int:
+        self._fds.append(os.open(path, flags))
+        return self._fds[-1]
+
+    def _set_up(self) -> None:
+        folder = self._folder
+        self._header = Format(files.read(f"{folder}/events/header_page"))
+        self._page_bytes = sum(self._header.fields["data"])
+        self._signal = Format(files.read(f"{folder}/{_SIGNAL_EVENT}/format"))
+        self._exit = Format(files.read(f"{folder}/{_EXIT_EVENT}/format"))
+        # With these two the kernel stops our tracing even if we die by SIGKILL.
+        files.write(f"{folder}/trace_options", "disable_on_free")
+        self._open(f"{folder}/free_buffer", os.O_WRONLY)
+        files.write(f"{folder}/buffer_size_kb", _BUFFER_KB_PER_CPU)
+        files.try_write(f"{folder}/trace_clock", "mono")  # to order signals from different CPUs
+        files.write(f"{folder}/{_SIGNAL_EVENT}/filter", _SIGNAL_FILTER)
+        for event in (_SIGNAL_EVENT, _EXIT_EVENT):
+            files.write(f"{folder}/{event}/enable", 1)
+        for pipe in glob.glob(f"{folder}/per_cpu/cpu*/trace_pipe_raw"):
+            self._pipes.append(self._open(pipe, os.O_RDONLY | os.O_NONBLOCK))
+
+    def _pages(self) -> Iterator[bytes]:
+        for pipe in self._pipes:
+            for _ in range(_MOST_PAGES_PER_CPU):
+                try:
+                    page = os.read(pipe, self._page_bytes)
+                except OSError:
+                    break  # nothing waiting, or a CPU that is offline
+                if not page:
+                    break
+                yield page
+
+    def read(self) -> tuple[list[SignalSent], dict[int, str]]:
+        """The signals since the last call, in order; and the names of those who have exited."""
+        sent, names = [], {}
+        signal, leave = self._signal, self._exit
+        for page in self._pages():
+            for time, data in entries(page, self._header):
+                kind = signal.number(data, "common_type")
+                if kind == leave.id:
+                    names[leave.number(data, "common_pid")] = leave.text(data, "comm")
+                elif kind == signal.id:
+                    by_process = signal.number(data, "code") in _SENT_BY_A_PROCESS
+                    sender = signal.number(data, "common_pid") if by_process else None
+                    target, number = signal.number(data, "pid"), signal.number(data, "sig")
+                    sent.append(SignalSent(time, sender, target, number))
+        return sorted(sent, key=lambda one: one.at), names
+
+    def close(self) -> None:
+        files.try_write(f"{self._folder}/events/enable", 0)
+        for fd in self._fds:
+            os.close(fd)
+        try:
+            os.rmdir(self._folder)
+        except OSError:
+            pass  # Someone is looking at it; its events are off.

@@ -1,0 +1,79 @@
+"""The starter hooks: only where they are safe, and never at a job's cost."""
+
+from tests.guest.pool import EXECUTED, HELD
+from tests.pool import expect
+from tests.pool.sites import MAIN, alone, on
+
+NO_PYTHON = "#!/usr/bin/env -S /no/such/python -IS\n"
+
+
+@on(*MAIN, "personal")
+def test_hooks_are_set_only_where_they_are_safe(pool):
+    hook = pool.run("condor_config_val -subsystem STARTER CONDOR_HOOKS_HOOK_JOB_EXIT").stdout
+    assert ("exit-hook" in hook) == (pool.site.managed or pool.version >= (24, 8, 1))
+
+
+@on(*MAIN, "managed-hybrid", "personal")
+@alone
+def test_a_bystander_has_survived(pool):
+    expect.verdict(pool.submit("true").finished(), "Exited")
+    assert pool.sh("ps -o state= -p $(cat /run/bystander.pid)") == "S\n"
+
+
+def _with_the_sites_hooks(pool):
+    folder = pool.new_folder()
+    extra = f'+HookKeyword = "SITE"\n+Marker = "{folder}/exit-hook-ran"'
+    job = pool.submit('echo "$@"', extra=extra, folder=folder)
+    ad = job.finished()
+    assert job.file("out") == "from-the-site-hook with-arguments\n"
+    assert job.file("exit-hook-ran") == "exit\n"
+    return ad
+
+
+@on("managed-v2")
+def test_hooks_that_a_job_names_still_run(pool):
+    expect.verdict(_with_the_sites_hooks(pool), "Exited")
+
+
+@on("managed-v2")
+def test_a_hard_kill_by_htcondor_is_an_eviction(pool):
+    job = pool.submit("again || exec hog 1 0 $CASE/ready")
+    job.wait_for_file("ready")
+    job.command("condor_vacate_job", "-fast")
+    assert expect.history(expect.ran_again(job))[0] in ("Evicted", "Unknown")
+
+
+@on("managed-v2")
+@alone
+def test_hooks_that_cannot_start_hold_no_job(pool):
+    with pool.replaced("prepare", NO_PYTHON), pool.replaced("exit", NO_PYTHON):
+        expect.verdict(_with_the_sites_hooks(pool), "Exited")
+
+
+@on("managed-v2")
+@alone
+def test_a_node_whose_wrapper_cannot_start_sends_jobs_back(pool):
+    with pool.replaced("prepare", NO_PYTHON), pool.replaced("job-wrapper", NO_PYTHON):
+        job = pool.submit("true")
+        job.wait(lambda: "wrapper cannot start on this node" in job.file("log"), "the refusal")
+        assert not {EXECUTED, HELD} & set(job.events())
+    expect.verdict(job.finished(), "Exited")
+
+
+@on("nested", "managed-v2")
+@alone
+def test_a_package_that_cannot_load_costs_no_job_and_no_limit(pool):
+    module = pool.sh(
+        "echo /opt/condor-hooks/lib/*/site-packages/condor_hooks/supervisor/job.py"
+    ).strip()
+    pool.sh(f"mv {module} {module}.away")
+    try:
+        job = pool.submit("echo $LD_LIBRARY_PATH; exit 3", extra="environment = LD_LIBRARY_PATH=/x")
+        if pool.site.managed:
+            job.wait(lambda: "wrapper cannot start on this node" in job.file("log"), "the refusal")
+        else:
+            job.finished()
+    finally:
+        pool.sh(f"mv {module}.away {module}")
+    expect.exit_code(job.finished(), 3)
+    assert (job.file("out"), job.runs) == ("/x\n", 1)

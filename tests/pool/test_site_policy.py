@@ -1,0 +1,116 @@
+"""We add to a site's policy, and work in spite of it."""
+
+from tests.guest.pool import EXECUTED
+from tests.pool import expect
+from tests.pool.sites import alone, on
+
+
+@on("opinionated")
+def test_oom_is_held_at_the_sites_limit_despite_retirement_and_suspension(pool):
+    job = pool.submit("hog 100; echo >$CASE/fitted; hog 200")
+    expect.held_for_memory(job, limit=128, MemorySuggestedMB=128)
+    assert job.file("fitted") is not None
+
+
+@on("opinionated")
+def test_the_sites_wrapper_runs_inside_the_limit(pool):
+    job = pool.submit("echo $WRAPPED_IN $PPID")
+    expect.verdict(job.finished(), "Exited")
+    assert job.file("out").endswith("/main 1\n")
+
+
+@on("opinionated")
+def test_a_job_cannot_shed_the_sites_wrapper(pool):
+    job = pool.submit(
+        "[ -e state ] && exec echo $WRAPPED_IN\n"
+        "sed -i 's/^CondorHooksSiteWrapper.*/CondorHooksSiteWrapper = \"\"/' $_CONDOR_MACHINE_AD\n"
+        "echo >state; exit 85",
+        extra="checkpoint_exit_code = 85",
+    )
+    job.finished()
+    assert job.file("out").endswith("/main\n")
+
+
+@on("opinionated")
+def test_the_sites_own_hold_keeps_its_words(pool):
+    ad = pool.submit("sleep 600", extra="+SiteEvicts = true\nmax_job_retirement_time = 0").held()
+    assert ad["HoldReason"].endswith("the site's own reason")
+    assert (ad["HoldReasonCode"], ad["HoldReasonSubCode"]) == (21, 7)
+
+
+@on("opinionated")
+def test_a_job_that_the_site_exempts_is_left_to_htcondor(pool):
+    job = pool.submit("echo $WRAPPED_IN >$CASE/where; hog 150", extra="+LeaveMeAlone = true")
+    ad = job.held()
+    assert (ad["HoldReasonCode"], ad.get("ChirpExitClass")) == (34, None)
+    assert job.file("where").startswith("0::/")
+    assert "/job-" not in job.file("where")
+
+
+@on("opinionated")
+@alone
+def test_oom_is_held_on_a_draining_node(pool):
+    job = pool.submit("echo >$CASE/ready; await go; hog 200")
+    job.wait_for_file("ready")
+    pool.sh("condor_drain -graceful node1")
+    try:
+        job.touch("go")
+        expect.held_for_memory(job, limit=128)
+    finally:
+        pool.run("condor_drain -cancel node1")
+
+
+def _with_config(pool, text):
+    """A file that is read after ours."""
+    pool.guest.write(f"{pool.config_dir}/zz-later", text, pool.owner)
+    pool.sh("condor_reconfig")
+    pool.wait_for_machine("LaterFile", bool(text) or None)
+
+
+MARKED = "LaterFile = true\nSTARTD_ATTRS = $(STARTD_ATTRS) LaterFile\n"
+
+
+@on("bare")
+@alone
+def test_a_policy_that_never_answers_costs_only_the_wait(pool):
+    _with_config(pool, MARKED + "PREEMPT = false\nCONDOR_HOOKS_POLICY_WAIT = 3\n")
+    try:
+        ad = pool.submit("#!/no/such/shell\n").finished()
+    finally:
+        _with_config(pool, "")
+    expect.exit_code(ad, 127)
+    assert ad["ChirpExitClass"] == "StartFailed"
+    assert ad["ChirpSupervisorError"] == "the startd did not hold the job in 3 s"
+
+
+@on("bare")
+@alone
+def test_a_site_can_send_back_jobs_that_would_get_less_isolation(pool):
+    _with_config(pool, MARKED + "CONDOR_HOOKS_REQUIRE_ISOLATION = true\n")
+    try:
+        job = pool.submit("true")
+        job.wait_for_event(EXECUTED, count=2)
+        assert job.runs == 0
+    finally:
+        _with_config(pool, "")
+    assert expect.history(job.finished())[0] == "Unknown"
+    assert "not started on this node: no PID namespace" in job.file("log")
+
+
+@on("nested")
+@alone
+def test_observing_changes_nothing(pool):
+    _with_config(pool, MARKED + "CONDOR_HOOKS_OBSERVE_ONLY = true\n")
+    try:
+        oom, stopped = pool.submit("hog 80"), pool.submit("saver $CASE; true")
+        stopped.wait_for_file("ready")
+        stopped.command("condor_rm")
+        held, removed = oom.held(), stopped.finished()
+    finally:
+        _with_config(pool, "")
+    assert held["HoldReasonCode"] == 34
+    expect.verdict(held, "OutOfMemory", MemoryLimitMB=64, GuardedRun=None)
+    expect.verdict(
+        removed, "Evicted", Isolation="namespace=none (observing only), cgroup=nested-v2"
+    )
+    assert stopped.file("signals") is None

@@ -1,0 +1,71 @@
+"""A process in state D holds up neither its job nor the next one in that slot."""
+
+import contextlib
+import re
+
+from tests.guest.machine import wait_for
+from tests.pool import expect
+from tests.pool.sites import MAIN, alone, on
+
+WRITES_TO_FROZEN_DISK = (
+    "perl -e '$0 = q(writer); open F, qq(>>$ARGV[0]); syswrite F, 1' /mnt/slow/file"
+)
+
+
+@contextlib.contextmanager
+def frozen_disk(pool):
+    pool.sh(
+        "mkdir -p /mnt/slow; mountpoint -q /mnt/slow || "
+        "{ mke2fs -qt ext4 /slow.img 8M && mount -o loop /slow.img /mnt/slow; }; "
+        "install -m 666 /dev/null /mnt/slow/file; fsfreeze -f /mnt/slow"
+    )
+    try:
+        yield
+    finally:
+        pool.sh("fsfreeze -u /mnt/slow")
+        wait_for(lambda: pool.run("pgrep -x writer").returncode, "the writer to die")
+
+
+def _wait_until_stuck(job):
+    job.wait(lambda: "D" in job.pool.run("ps -o state= -C writer").stdout, "state D")
+
+
+def _next_job_in_that_slot(pool, earlier):
+    job = pool.submit("hog 40 && echo >$CASE/fitted; hog 100", user="bob")
+    ad = expect.held_for_memory(job, OomVictim="hog", UnkillableCount=0)
+    assert job.file("fitted") is not None
+    assert (job.runs, ad["LastRemoteHost"]) == (1, earlier["LastRemoteHost"])
+
+
+@on(*MAIN)
+@alone
+def test_unkillable_stray(pool):
+    with frozen_disk(pool):
+        job = pool.submit(f"{WRITES_TO_FROZEN_DISK} & await go")
+        _wait_until_stuck(job)
+        job.touch("go")
+        ad = job.finished()
+        expect.verdict(ad, "StrayProcesses", Strays="writer", UnkillableCount=1)
+        assert re.fullmatch(
+            r"writer \(pid \d+, state D, waits in \w*(percpu|sb_start)\w*\)", ad["ChirpUnkillable"]
+        )
+        expect.exit_code(ad, 0)
+        _next_job_in_that_slot(pool, ad)
+        if pool.site.service:
+            machine = pool.wait_for_machine("CondorHooksUnkillableCount", 1)
+            assert "on /mnt/slow" in machine["CondorHooksUnkillable"]
+            assert machine["CondorHooksUnkillableMemoryMB"] >= 1
+    if pool.site.service:
+        pool.wait_for_machine("CondorHooksUnkillableCount", 0)
+
+
+@on("nested", "nested-service")
+@alone
+def test_a_stuck_job_that_is_killed_together_with_its_supervisor(pool):
+    with frozen_disk(pool):
+        job = pool.submit(f"exec {WRITES_TO_FROZEN_DISK}", extra="job_max_vacate_time = 15")
+        _wait_until_stuck(job)
+        job.command("condor_rm")
+        ad = job.finished()
+        expect.verdict(ad, "Evicted")
+        _next_job_in_that_slot(pool, ad)
