@@ -140,7 +140,8 @@ def execute(
     *launchers, config = render.execute_files(site, choice, folder)
     if not dry_run:
         _try_wrapper(launchers, folder in site.config_dirs, outcome)
-    outcome.write([*launchers, config])
+    with apply.unless_htcondor_rejects(config, site):
+        outcome.write([*launchers, config])
     if choice.profile == "managed" and site.has_gpus:
         outcome.facts["notes"].append("In this profile HTCondor cannot hide GPUs from jobs.")
     outcome.show(as_json)

@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from typing import Union
 
     Value = Union[str, int, float, bool, None]
+else:
+    Value = object  # for other modules' annotations, without the cost of `typing`
 
 
 class NotLiteral(ValueError):

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import os
 import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from condor_hooks.errors import UserError
 from condor_hooks.install.render import File
+from condor_hooks.install.site import Site
 
 NOBODY = 65534
 
@@ -35,6 +39,21 @@ def write(file: File) -> None:
         draft.replace(file.path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def unless_htcondor_rejects(config: File, site: Site) -> Iterator[None]:
+    """Put the earlier file back if HTCondor cannot parse the new one: no starter would start."""
+    earlier = config.path.read_text() if config.path.exists() else None
+    yield
+    try:
+        site.knob("USER_JOB_WRAPPER", "STARTER")
+    except UserError as error:
+        if earlier is None:
+            config.path.unlink(missing_ok=True)
+        else:
+            write(File(config.path, earlier, config.mode))
+        raise UserError(f"{config.path} was left as it was, since {error}") from None
 
 
 def run_as_job_user(command: list[str], deadline_s: int = 60) -> subprocess.CompletedProcess[str]:

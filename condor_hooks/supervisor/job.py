@@ -33,6 +33,7 @@ class Job:
         self.reports = -1
         self.status: int | None = None
         self.exec_errno = 0
+        self.killed = 0  # how many we reaped that had died of SIGKILL
         self.largest_killed = (0, "")
 
     def start(self, no_namespace_because: str, require_namespace: bool = False) -> None:
@@ -113,6 +114,7 @@ class Job:
         elif kind == reaping.ENDED:
             self.status = number
         elif kind == reaping.KILLED:
+            self.killed += 1
             self.largest_killed = max(self.largest_killed, (number, text))
 
     def collect(self) -> None:

@@ -80,7 +80,7 @@ def add_to_evidence(e: Evidence) -> None:
         e.notes += (f"Not checked: {known.text('Blind')}.",)
     if known.integer("OomKills"):
         e.oom_victim = known.text("OomVictim")
-        e.oom_kills = e.oom_kills or known.integer("OomKills")
+        e.oom_kills = known.integer("OomKills")
     logged = frozenset(known.text("OomCauses").split())
     if logged:
         # Where both speak, the log names the limit that the counters could only call "outside".

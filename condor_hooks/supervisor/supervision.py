@@ -233,6 +233,8 @@ class Supervision:
             e.tmpfs_mb = self.memory.tmpfs_mb
             if self._oom_ends_job():
                 e.signal, e.exit_code, e.sender = int(signal.SIGKILL), None, None
+                # When the kernel kills a whole cgroup it counts the first victim twice.
+                e.oom_kills = min(e.oom_kills, self.job.killed or e.oom_kills)
             if self._oom_ends_job() or e.main_oom_cause:
                 e.oom_victim = self.job.largest_killed[1]
             if e.survives_oom:

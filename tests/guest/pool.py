@@ -119,7 +119,7 @@ class Pool:
             if site.service:
                 self.wait_for_machine("CondorHooksServiceUp", True)
         except TimeoutError as error:
-            raise TimeoutError(f"{error}\n{self.sh(f'tail -n 20 {self.log_dir}/*Log')}") from None
+            raise TimeoutError(f"{error}\n{self.sh(f'tail -n 8 {self.log_dir}/{{Master,Start,CondorHooks}}Log; true')}") from None
         self.version = tuple(map(int, self.sh("condor_version").split()[1].split(".")))
 
     def run(self, command, user=None, **options):
