@@ -28,8 +28,8 @@ LOG_NAME = "CondorHooksLog"
 _CATCH_UP_S = 0.5
 _LOOK_ROUND_S = 3.0  # an escape must be undone within 5 s
 _SWEEP_S = 10.0
-_EVENT_BATCH_S = 0.02
-_RETRY_S = 0.02
+_EVENT_BATCH_S = 0.05
+_RETRY_S = 0.05
 
 log = logging.getLogger(__name__)
 

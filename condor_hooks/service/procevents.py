@@ -6,6 +6,7 @@ process name that is not UTF-8, and cost too much for a job that forks without p
 
 from __future__ import annotations
 
+import ctypes
 import errno
 import socket
 import struct
@@ -21,7 +22,7 @@ EXIT: int = cn_proc.PROC_EVENT_EXIT  # thread, process
 LOST = -1
 
 _NETLINK_HEADER = "IHHII"
-_SO_RCVBUFFORCE = 33  # asm-generic/socket.h
+_SO_ATTACH_FILTER, _SO_RCVBUFFORCE = 26, 33  # asm-generic/socket.h
 _BUFFER_BYTES = 16 * 1024 * 1024
 _MOST_AT_ONCE = 50_000  # so that a fork bomb cannot keep us from everything else
 
@@ -31,10 +32,33 @@ _KIND_AT: int = cn_proc.ProcEventMarshal.key_offset
 _EVENT = struct.Struct(f"={_KIND_AT}xI{_FIELDS_AT - _KIND_AT - 4}x4I")
 
 
+def _filter() -> bytes:
+    """Classic BPF that drops, in the kernel, what we do not need. HTCondor's daemons switch their
+    effective user and group thousands of times for each job, and keep root as their real one."""
+    load, jump_if_equal, leave = 0x20, 0x15, 0x06  # linux/bpf_common.h
+    program = [
+        (load, 0, 0, _KIND_AT),
+        (jump_if_equal, 7, 0, socket.htonl(FORK)),
+        (jump_if_equal, 6, 0, socket.htonl(EXEC)),
+        (jump_if_equal, 5, 0, socket.htonl(EXIT)),
+        (jump_if_equal, 0, 5, socket.htonl(UID)),
+        (load, 0, 0, _FIELDS_AT + 8),
+        (jump_if_equal, 0, 2, 0),  # a real user other than root
+        (load, 0, 0, _FIELDS_AT + 12),
+        (jump_if_equal, 0, 1, 0),  # or all root, as under sudo
+        (leave, 0, 0, 0xFFFF),
+        (leave, 0, 0, 0),
+    ]
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
+
+
 class ProcEvents:
     def __init__(self) -> None:
         self.socket = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, NETLINK_CONNECTOR)
         self.socket.setsockopt(socket.SOL_SOCKET, _SO_RCVBUFFORCE, _BUFFER_BYTES)
+        program = ctypes.create_string_buffer(code := _filter())
+        where = struct.pack("HP", len(code) // 8, ctypes.addressof(program))
+        self.socket.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, where)
         self.socket.bind((0, cn_proc.CN_IDX_PROC))
         self.socket.setblocking(False)
         self._control(cn_proc.PROC_CN_MCAST_LISTEN)

@@ -117,6 +117,7 @@ class Run:
         """Publish, and wait for the policy if it has something to do; true if it answered."""
         publisher = self._publisher
         values = publisher.verdict_values(verdict, self._isolation)
+        publisher.log_event(verdict)  # first: once the policy has acted, the shadow is gone
         published = publisher.later(values)
         self._context.mark_verdict_given()
         # Only a normal exit carries the delayed values for certain.
@@ -124,7 +125,6 @@ class Run:
         in_queue = False
         if not exits_normally or verdict.evidence.oom_kills or watch.starter_has_signalled:
             in_queue = publisher.now(values)
-        publisher.log_event(verdict)
         if not published:
             self._context.warn(f"{verdict.exit_class}: {verdict.reason}")
         if verdict.action == rules.NO_ACTION:

@@ -18,7 +18,7 @@ def wait_for(probe, what, seconds=DEADLINE_S):
     while not (found := probe()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(0.4)
+        time.sleep(0.7)
     return found
 
 
@@ -28,7 +28,9 @@ class Guest:
         self._socket, theirs = socket.socketpair()
         # /dev/kvm can look usable and still hang a nested guest, so we never probe for it.
         kvm = os.environ.get("CONDOR_HOOKS_KVM") == "1"
-        kernel_line = f"console=ttyS0 quiet panic=-1 mitigations=off norandmaps cgroups={cgroups}"
+        # Under emulation the kernel distrusts the TSC, and falls back to a clock that is very slow.
+        speed = "tsc=reliable mitigations=off norandmaps init_on_alloc=0 nowatchdog"
+        kernel_line = f"console=ttyS0 quiet panic=-1 {speed} cgroups={cgroups}"
         command = [
             "qemu-system-x86_64", "-accel", "kvm" if kvm else "tcg", "-smp", "2",
             "-m", str(memory_mb), "-nodefaults", "-display", "none", "-no-reboot",

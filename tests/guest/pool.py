@@ -119,7 +119,9 @@ class Pool:
             if site.service:
                 self.wait_for_machine("CondorHooksServiceUp", True)
         except TimeoutError as error:
-            raise TimeoutError(f"{error}\n{self.sh(f'tail -n 8 {self.log_dir}/{{Master,Start,CondorHooks}}Log; true')}") from None
+            raise TimeoutError(
+                f"{error}\n{self.sh(f'tail -n 8 {self.log_dir}/{{Master,Start,CondorHooks}}Log; true')}"
+            ) from None
         self.version = tuple(map(int, self.sh("condor_version").split()[1].split(".")))
 
     def run(self, command, user=None, **options):

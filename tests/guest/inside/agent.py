@@ -77,7 +77,11 @@ def serve():
     threading.Thread(target=keep_syslog, daemon=True).start()
     answer(0, "read", ["/proc/version"])
     for line in os.fdopen(port, "rb"):
-        threading.Thread(target=answer, args=json.loads(line), daemon=True).start()
+        request = json.loads(line)
+        if request[1] == "read":  # most are, and a thread costs more than the reading
+            answer(*request)
+        else:
+            threading.Thread(target=answer, args=request, daemon=True).start()
 
 
 serve()
