@@ -170,6 +170,9 @@ def _try_wrapper(launchers: list[File], is_live: bool, outcome: _Outcome) -> Non
 def submit(folder: Path | None, dry_run: bool, undo: bool, as_json: bool) -> None:
     """Turn on immediate verdicts, and the release of false memory holds.
 
+    It also installs print formats for condor_q and condor_history, in the config folder's
+    condor-hooks/.
+
     \b
     Examples:
       condor-hooks configure submit
@@ -178,7 +181,8 @@ def submit(folder: Path | None, dry_run: bool, undo: bool, as_json: bool) -> Non
     folder = _folder(Site(), folder)
     outcome = _Outcome(dry_run)
     if undo:
-        outcome.remove(folder / render.SUBMIT_FILE)
+        for file in reversed(render.submit_files(folder)):
+            outcome.remove(file.path)
     else:
         outcome.write(render.submit_files(folder))
     outcome.show(as_json)

@@ -13,8 +13,8 @@ from condor_hooks.condor.ads import harmless
 from condor_hooks.errors import UserError
 from condor_hooks.kernel.files import explain
 
-_COMMANDS = ("configure", "run")
-_REPORTING_LIBRARIES = ("htcondor2", "classad2", "rich")
+_COMMANDS = ("configure", "run", "why", "report")
+_REPORTING_LIBRARIES = ("htcondor2", "classad2", "pygal", "rich")
 
 
 class _LazyGroup(click.Group):

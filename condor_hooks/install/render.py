@@ -116,4 +116,17 @@ def execute_files(site: Site, choice: Choice, folder: Path) -> list[File]:
 
 def submit_files(folder: Path) -> list[File]:
     text = _header("submit") + shipped("config.d/submit.conf").read_text()
-    return [File(folder / SUBMIT_FILE, text, 0o644)]
+    home = folder / LAUNCHER_FOLDER
+    formats = [
+        File(home / name, shipped(f"config.d/{name}").read_text(), 0o644)
+        for name in ("condor_q.cpf", "condor_history.cpf")
+    ]
+    # condor_q uses its default format file only outside batch mode. condor_history has no knob.
+    as_default = _header("submit") + (
+        f"Q_DEFAULT_PRINT_FORMAT_FILE = {formats[0].path}\nCONDOR_Q_DASH_BATCH_IS_DEFAULT = false\n"
+    )
+    return [
+        *formats,
+        File(home / "default-format.conf", as_default, 0o644),
+        File(folder / SUBMIT_FILE, text, 0o644),
+    ]
