@@ -24,9 +24,9 @@ def _columns(points: tuple[int, ...], width: int) -> list[int]:
 
 
 def draw(memory: Memory, width: int, ascii_only: bool = False) -> list[str]:
-    """No lines if there is no timeline."""
+    """No lines unless the timeline has a shape."""
     points = memory.points_mb
-    if not points:
+    if len(points) < 2:
         return []
     # Sampling misses the last climb before an OOM kill; the published peak has it.
     if memory.peak_mb and memory.peak_mb > max(points):

@@ -162,7 +162,7 @@ def _users(tally: Tally) -> Iterator[Pattern]:
                 f"{name} asks for far more memory than needed: {user.roomy_jobs:,} of "
                 f"{user.jobs:,} jobs used under a quarter of their limit."
             )
-            advice = f"request_memory = {user.roomy_mb} covers those."
+            advice = f"request_memory = {user.roomy_mb} covers their sampled peaks."
             yield Pattern("user-roomy", name, user.roomy_jobs, finding, advice, "")
 
 

@@ -179,7 +179,8 @@ class Tally:
         if run.exit_class == rules.OUT_OF_MEMORY:
             user.suggested_mb = max(user.suggested_mb, suggested)
         elif run.exit_class in _FINISHED and was_short:
-            user.needed_mb = max(user.needed_mb, suggested)
+            # The limit under which it finished: a sampled peak may have missed the spike.
+            user.needed_mb = max(user.needed_mb, job.integer("ChirpMemoryLimitMB") or suggested)
         elif run.exit_class in _FINISHED:
             limit, peak = job.integer("ChirpMemoryLimitMB") or 0, job.integer("ChirpMemoryPeakMB")
             if limit >= _ROOMY_LIMIT_MB and peak is not None and peak < _SMALL_SHARE * limit:

@@ -40,7 +40,7 @@ def why(job, options=""):
     return answer
 
 
-@on("nested")
+@on("nested", "managed-v2")
 def test_the_retry_recipe_grows_the_request_until_the_job_fits(pool):
     job = submit_example(pool, "retry-with-more-memory.sub", "hog 80", memory=64)
     ad = job.finished(despite_holds=True)
@@ -53,7 +53,6 @@ def test_the_retry_recipe_grows_the_request_until_the_job_fits(pool):
     assert answer["headline"] == "succeeded"
     assert [run["class"] for run in answer["earlier_runs"]] == ["OutOfMemory"]
     listing = job.command("condor_history", f"-pr {FORMATS}/condor_history.cpf")
-    print(listing)
     assert listing.splitlines()[1].split()[4:] == [
         "C",
         "0",
@@ -69,17 +68,18 @@ def test_the_retry_recipe_grows_the_request_until_the_job_fits(pool):
 
 @on("nested")
 def test_the_retry_recipe_stops_at_its_cap_and_the_command_from_why_fixes_the_job(pool):
-    job = submit_example(pool, "retry-with-more-memory.sub", "hog 70 0.02", "cap_mb=56", memory=40)
+    job = submit_example(pool, "retry-with-more-memory.sub", "hog 70 0.1", "cap_mb=56", memory=40)
     job.held(count=2)
     assert job.command("condor_q", "-af RequestMemory PeriodicRelease").split() == ["56", "false"]
 
-    print(pool.run(f"condor_q -pr {FORMATS}/condor_q.cpf 2>&1", "alice").stdout)
     job_row = f"^ *{job.id} "
     by_option = pool.sh(f"condor_q -pr {FORMATS}/condor_q.cpf | grep '{job_row}'", "alice")
     assert by_option.split()[5:9] == ["H", "OutOfMemory", "56/56", "job.sh"]
-    line = f"include ifexist : {FORMATS}/default-format.conf\n"
-    pool.guest.write(f"{job.folder}/user_config", line, "alice")
-    by_default = f"_CONDOR_USER_CONFIG_FILE={job.folder}/user_config condor_q | grep '{job_row}'"
+    lines = (
+        f"include : /etc/condor/condor_config\ninclude ifexist : {FORMATS}/default-format.conf\n"
+    )
+    pool.guest.write(f"{job.folder}/config", lines, "alice")
+    by_default = f"CONDOR_CONFIG={job.folder}/config condor_q | grep '{job_row}'"
     assert pool.sh(by_default, "alice").split() == by_option.split()
 
     told = job.command("condor-hooks why")
@@ -104,6 +104,12 @@ def assert_held_with_output(job):
     return ad
 
 
+@on("managed-v2")
+def test_the_hold_recipe_brings_back_the_output(pool):
+    ad = assert_held_with_output(submit_example(pool, "hold-with-output.sub", TALKS_THEN_HOGS))
+    assert ad["HoldReasonCode"] == 3
+
+
 @on("nested")
 def test_streaming_brings_back_the_output_where_the_node_must_hold(pool):
     streams = ("stream_output = true", "stream_error = true")
@@ -126,6 +132,24 @@ def test_a_dag_retries_an_outside_kill_and_gives_up_on_a_crash(pool):
     nodes = f'Iwd == "{folder}" && DAGNodeName == "analysis"'
     classes = pool.sh(f"condor_history -forwards -constraint '{nodes}' -af ChirpExitClass")
     assert classes.split() == ["ExternalKill", "Crashed"]
+
+
+@on("nested")
+def test_one_command_fixes_each_group_of_a_cluster(pool):
+    """These jobs are born held, with a verdict written for them, and never match a slot."""
+    description = (
+        "executable = /bin/true\nhold = true\nrequirements = false\nrequest_memory = 64\n"
+        '+JobCurrentStartDate = 1\n+ChirpExitRun = 1\n+ChirpExitClass = "OutOfMemory"\n'
+        "+ChirpMemorySuggestedMB = $(size)\n"
+    )
+    sizes = [128] * 4 + [256, 128, 256]
+    rows = "\n".join(map(str, sizes))
+    description += f"queue size from (\n{rows}\n)\n"
+    cluster = pool.sh("condor_submit -terse", "alice", stdin=description).partition(".")[0]
+    for group in json.loads(pool.sh(f"condor-hooks why {cluster} --json", "alice"))["groups"]:
+        pool.sh(group["fix"]["command"], "alice")
+    after = pool.sh(f"condor_q {cluster} -af JobStatus RequestMemory; condor_rm {cluster}", "alice")
+    assert after.splitlines()[: len(sizes)] == [f"1 {size}" for size in sizes]
 
 
 @on("nested")

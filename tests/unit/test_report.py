@@ -120,7 +120,7 @@ def test_one_unkillable_process_is_enough():
 
 
 def test_users_habits_are_pointed_out():
-    jobs = [job(ads.OWN_OOM, {**ads.EXITED, "peak_mb": 1600}, Owner="short")] * 3
+    jobs = [job(ads.OWN_OOM, {**ads.EXITED, "limit_mb": 2048}, Owner="short")] * 3
     jobs += [job(ads.OWN_OOM, Owner="unlucky")] * 3 + [job(ads.EXITED, Owner="unlucky")] * 9
     jobs += [job(ads.EXITED, memory=8192, Owner="roomy")] * 10 + [
         job(ads.STRAYS, Owner="untidy")
@@ -132,7 +132,7 @@ def test_users_habits_are_pointed_out():
         "untidy": "user-strays",
     }
     assert "always too small: 3 of 3 jobs" in found["short"].finding
-    assert found["short"].advice.startswith("request_memory = 1920 ")
+    assert found["short"].advice.startswith("request_memory = 2048 ")
 
 
 def test_only_ended_runs_are_counted_and_a_stale_verdict_only_as_an_earlier_run():

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import classad2
+import htcondor2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +16,7 @@ from condor_hooks.reporting.explanation import Explanation, Memory
 from condor_hooks.reporting.fixes import fix_for
 from condor_hooks.reporting.groups import group_alike
 from condor_hooks.reporting.jobid import JobId, parse_job_id
-from condor_hooks.reporting.schedd import choose_schedd
+from condor_hooks.reporting.schedd import Schedd, choose_schedd
 from tests.unit import jobads as ads
 from tests.unit.jobads import HELD, assert_one_line_error, command, history_text, job, values
 
@@ -88,6 +89,14 @@ def test_each_ending_has_its_words_and_its_command(ad, headline, fix):
     about = Explanation(ad)
     assert headline in about.headline
     assert fix_for(about).command == fix
+
+
+def test_a_smaller_request_is_suggested_only_after_a_well_sampled_run():
+    def advice(timeline):
+        return fix_for(Explanation(job({**ads.EXITED, "timeline": timeline}, memory=8192))).advice
+
+    assert "request_memory = 384" in advice("60:300,300")
+    assert advice("1:300,300") == "Nothing."
 
 
 def test_commands_go_to_the_schedd_that_was_asked():
@@ -175,7 +184,7 @@ def test_the_chart_shows_memory_against_the_limit():
     ]
 
 
-@given(st.lists(st.integers(0, 99), max_size=63), st.integers(0, 63), st.integers(40, 200))
+@given(st.lists(st.integers(0, 99), min_size=1, max_size=63), st.integers(0, 63), st.integers(40, 200))
 def test_a_chart_fits_its_width_and_never_loses_a_spike(points, where, width):
     points.insert(where, 1000)
     lines = memorychart.draw(Memory(span_s=1, points_mb=tuple(points)), width, ascii_only=True)
@@ -251,15 +260,26 @@ def test_mistakes_get_one_line(words, expected):
     assert_one_line_error(command("why", *words, stdin=history_text(values())), expected)
 
 
-def test_a_dead_collector_or_schedd_gets_one_line(tmp_path):
+@pytest.fixture
+def deaf_address():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{deaf.getsockname()[1]}"
-        assert_one_line_error(command("why", "12", "--pool", address), "cannot reach the collector")
-        file = tmp_path / "address"
-        file.write_text(f"<{address}>\n$CondorVersion: 24.0.1 2024-10-31 $\n$CondorPlatform: x $\n")
-        done = command("why", "12", _CONDOR_SCHEDD_ADDRESS_FILE=str(file))
-        assert_one_line_error(done, "cannot reach the local schedd")
+        yield f"127.0.0.1:{deaf.getsockname()[1]}"
+
+
+def test_a_dead_collector_gets_one_line(deaf_address):
+    done = command("why", "12", "--pool", deaf_address)
+    assert_one_line_error(done, "cannot reach the collector")
+
+
+def test_a_dead_schedd_is_a_user_error(deaf_address, monkeypatch):
+    where = {"MyAddress": f"<{deaf_address}>", "CondorVersion": htcondor2.version()}
+    monkeypatch.setattr(htcondor2.Collector, "locate", lambda *_: classad2.ClassAd(where))
+    schedd = Schedd(None, None)
+    with pytest.raises(UserError, match="cannot reach the local schedd"):
+        schedd.queue("true", ["ClusterId"])
+    with pytest.raises(UserError, match="cannot read the history of the local schedd"):
+        schedd.recent_history("true", ["ClusterId"])
 
 
 def test_a_machine_without_a_schedd_gets_one_line():
