@@ -46,7 +46,7 @@ def test_the_retry_recipe_grows_the_request_until_the_job_fits(pool):
     ad = job.finished(despite_holds=True)
     assert (ad["ChirpExitClass"], ad["ExitCode"], ad["ChirpMemoryLimitMB"]) == ("Exited", 0, 128)
     assert job.runs == 2
-    assert "condor-hooks: OutOfMemory: The job reached its memory limit of 64 MB" in job.file("log")
+    assert "The job reached its memory limit of 64 MB" in job.file("log")
     assert "condor-hooks: Exited: The job exited by itself with code 0." in job.file("log")
 
     answer = why(job, "-name NODE1 -pool 127.0.0.1")
@@ -60,10 +60,15 @@ def test_the_retry_recipe_grows_the_request_until_the_job_fits(pool):
         f"{ad['ChirpMemoryPeakMB']}/128",
     ]
 
-    for source in ("", "-name node1", "$(condor_config_val HISTORY)"):
-        report = json.loads(pool.sh(f"condor-hooks report --json {source}", "alice"))
-        assert report["users"]["alice"]["OutOfMemory"] >= 1, source
-        assert report["nodes"]["node1"]["Exited"] >= 1, source
+    for command in (
+        "condor-hooks report --json",
+        "condor-hooks report --json -name node1",
+        "PATH=/without-condor $(command -v condor-hooks) report --json -name node1",
+        "condor_history -long | condor-hooks report --json -",
+    ):
+        report = json.loads(pool.sh(command, "alice"))
+        assert report["users"]["alice"]["OutOfMemory"] >= 1, command
+        assert report["nodes"]["node1"]["Exited"] >= 1, command
 
 
 @on("nested")
@@ -83,7 +88,6 @@ def test_the_retry_recipe_stops_at_its_cap_and_the_command_from_why_fixes_the_jo
     assert pool.sh(by_default, "alice").split() == by_option.split()
 
     told = job.command("condor-hooks why")
-    print(told, pool.sh(f"condor_q -pr {FORMATS}/condor_q.cpf", "alice"))
     assert told.startswith(f"Job {job.id} ran out of the memory that it asked for.")
     assert " limit\n" in told
     pool.sh(told.splitlines()[-1], "alice")

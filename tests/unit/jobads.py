@@ -24,6 +24,18 @@ START_FAILED = {"start_error": "no such file", "start_errno": 2}
 NO_VERDICT = {"oom_kills": None}
 
 HELD = {"JobStatus": 5, "HoldReasonCode": 21, "HoldReasonSubCode": 102, "CompletionDate": 0}
+ODD_VALUES = [
+    "-1",
+    "0",
+    "9" * 40,
+    "1e999",
+    "true",
+    '""',
+    '"0:0"',
+    "{1}",
+    "x +",
+    '"A b 2026-02-31T00:00:00Z"',
+]
 
 
 def killed_by(description):

@@ -17,7 +17,7 @@ from condor_hooks.reporting.killers import MINUTES_A_DAY, killer_name, narrowest
 from condor_hooks.reporting.patterns import find_patterns
 from condor_hooks.reporting.since import parse_since
 from condor_hooks.reporting.summary import Summary
-from condor_hooks.reporting.tally import ByClass, Table, Tally
+from condor_hooks.reporting.tally import ATTRIBUTES, ByClass, Table, Tally
 from tests.unit import jobads as ads
 from tests.unit.jobads import (
     DAY,
@@ -178,6 +178,18 @@ def test_a_full_table_stays_small_and_keeps_the_troubled():
     assert len(table.rows) <= 20
     assert table["sick"].runs == {"Crashed": 10}
     assert table.others.total + sum(row.total for row in table.rows.values()) == 1010
+
+
+@given(
+    st.sampled_from([ads.OWN_OOM, ads.NODE_OOM, GDM, ads.NO_VERDICT]),
+    st.dictionaries(st.sampled_from(ATTRIBUTES), st.sampled_from(ads.ODD_VALUES)),
+)
+def test_no_ad_can_spoil_the_report(ending, forged):
+    odd = job(ending)
+    odd.expressions.update({name.lower(): value for name, value in forged.items()})
+    summary = Summary(tally_of([odd] * 3 + [job(ads.CRASHED)]), "history", [], top=10)
+    assert json.loads(json.dumps(summary.as_json()))["jobs"] == 4
+    assert "Crashed" in page.render(summary)
 
 
 class Page(HTMLParser):

@@ -184,7 +184,9 @@ def test_the_chart_shows_memory_against_the_limit():
     ]
 
 
-@given(st.lists(st.integers(0, 99), min_size=1, max_size=63), st.integers(0, 63), st.integers(40, 200))
+@given(
+    st.lists(st.integers(0, 99), min_size=1, max_size=63), st.integers(0, 63), st.integers(40, 200)
+)
 def test_a_chart_fits_its_width_and_never_loses_a_spike(points, where, width):
     points.insert(where, 1000)
     lines = memorychart.draw(Memory(span_s=1, points_mb=tuple(points)), width, ascii_only=True)
@@ -192,24 +194,10 @@ def test_a_chart_fits_its_width_and_never_loses_a_spike(points, where, width):
     assert all(len(line) <= width and line.isascii() for line in lines)
 
 
-ODD_VALUES = [
-    "-1",
-    "0",
-    "9" * 40,
-    "1e999",
-    "true",
-    '""',
-    '"0:0"',
-    "{1}",
-    "x +",
-    '"A b 2026-02-31T00:00:00Z"',
-]
-
-
 @given(
     st.sampled_from([ads.OWN_OOM, ads.EXITED, ads.NO_VERDICT, ads.STRAYS]),
     st.integers(1, 7),
-    st.dictionaries(st.sampled_from(explanation.ATTRIBUTES), st.sampled_from(ODD_VALUES)),
+    st.dictionaries(st.sampled_from(explanation.ATTRIBUTES), st.sampled_from(ads.ODD_VALUES)),
 )
 def test_any_ad_gets_an_answer(ending, status, forged):
     ad = job(ending, JobStatus=status)
