@@ -45,6 +45,10 @@ def mount(source: str, target: str, kind: str, flags: int) -> None:
     _checked(_libc.mount(*names, ctypes.c_ulong(flags), None), f"mount {target}")
 
 
+def unmount(target: str) -> None:
+    _checked(_libc.umount(os.fsencode(target)), f"umount {target}")
+
+
 def prctl(option: int, value: int | bytes) -> None:
     argument = value if isinstance(value, bytes) else ctypes.c_ulong(value)
     _checked(_libc.prctl(option, argument, None, None, None), "prctl")

@@ -13,7 +13,7 @@ import os
 
 from condor_hooks.kernel import files, libc
 from condor_hooks.kernel.signals import signal
-from condor_hooks.supervisor import reaping
+from condor_hooks.supervisor import reaping, sshconfig
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +44,13 @@ def _unshare() -> None:
     files.write("/proc/self/uid_map", f"{uid} {uid} 1")
     files.write("/proc/self/setgroups", "deny")
     files.write("/proc/self/gid_map", f"{gid} {gid} 1")
+    sshconfig.lend_to_user(scratch_mount_point="/proc")
+
+
+def would_harm_because() -> str:
+    """Without root we can map one group only, and `chgrp` to any other would fail."""
+    has_more_groups = os.geteuid() != 0 and set(os.getgroups()) - {os.getegid()}
+    return "the user has secondary groups" if has_more_groups else ""
 
 
 def _scatter_pids() -> None:

@@ -6,6 +6,7 @@ The site's knobs reach us in the machine ad; config.d/execute.conf puts them the
 from __future__ import annotations
 
 from condor_hooks.condor import ads
+from condor_hooks.supervisor import namespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,9 +84,11 @@ class SettingsReader:
 
     def _no_namespace_because(self) -> str:
         wanted = self._choice("PidNamespace", _BOOLEANS)
-        if not wanted and self._machine.text("AssignedGPUs"):
+        if wanted:
+            return "PidNamespace is false" if wanted == "false" else ""
+        if self._machine.text("AssignedGPUs"):
             return "GPU tools need the host's PIDs"
-        return "PidNamespace is false" if wanted == "false" else ""
+        return namespace.would_harm_because()
 
     def read(self) -> Settings:
         settings = Settings()

@@ -7,7 +7,7 @@ import os
 import sys
 
 from condor_hooks.kernel import libc
-from condor_hooks.supervisor import ending, jobcgroup
+from condor_hooks.supervisor import ending, jobcgroup, namespace
 from condor_hooks.supervisor.inheritance import Inheritance
 from condor_hooks.supervisor.job import Job
 from condor_hooks.supervisor.memorywatch import MemoryWatch
@@ -59,7 +59,7 @@ def run(command: list[str], limit_mb: int | None, as_json: bool) -> NoReturn:
     libc.retitle("condor-hooks", "condor-hooks run")
     job = Job(command, inherited, search_path=True)
     memory = _give_cgroup(job, limit_mb)
-    job.start(no_namespace_because="")
+    job.start(namespace.would_harm_because())
     inherited.let_go_of_files(keep=(2,))
 
     from condor_hooks.supervisor.supervision import Supervision, Surroundings

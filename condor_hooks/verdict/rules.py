@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from condor_hooks.verdict import evidence as facts
+from condor_hooks.verdict import timeline
 from condor_hooks.verdict.evidence import Evidence
 from condor_hooks.verdict.signalnames import is_fault
 
@@ -27,6 +28,7 @@ NO_ACTION = "none"
 MAX_REQUEUES = 5
 MEMORY_HOLD_SUBCODE = 102
 
+_SAMPLED_ENOUGH_S = 60
 _SHORTAGES = {facts.PARENT, facts.NODE, facts.OUTSIDE}
 
 
@@ -108,5 +110,7 @@ def suggested_memory_mb(exit_class: str, e: Evidence) -> int | None:
         return None
     enough = max(1, -(-e.peak_mb * 12 // 320)) * 32
     finished = exit_class in (EXITED, STRAY_PROCESSES) and not e.oom_kills
-    # A run that was cut short does not show that less would do.
-    return enough if finished else max(enough, e.request_mb or 0)
+    span, points = timeline.parse(e.timeline)
+    # Neither a run that was cut short nor a handful of samples shows that less would do.
+    proven = finished and span * len(points) >= _SAMPLED_ENOUGH_S
+    return enough if proven else max(enough, e.request_mb or 0)

@@ -22,7 +22,7 @@ PREFIX = "opt/condor-hooks"
 
 PACKAGES = (
     "python3", "python3-venv", "procps", "util-linux", "mount", "iproute2", "e2fsprogs", "cron",
-    "openssh-server", "openssh-client",
+    "openssh-server", "openssh-client", "apptainer", "busybox-static",
 )  # fmt: skip
 # Trixie's own kernel has no v1 memory controller.
 KERNEL_SUITE, KERNEL_PACKAGE = "bookworm", "linux-image-cloud-amd64"

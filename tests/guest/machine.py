@@ -23,7 +23,7 @@ def wait_for(probe, what, seconds=DEADLINE_S):
 
 
 class Guest:
-    def __init__(self, image, cgroups, console, memory_mb=2560):
+    def __init__(self, image, cgroups, console, cpus=1, memory_mb=2560):
         self.console = Path(console)
         self._socket, theirs = socket.socketpair()
         # /dev/kvm can look usable and still hang a nested guest, so we never probe for it.
@@ -32,7 +32,7 @@ class Guest:
         speed = "tsc=reliable mitigations=off norandmaps init_on_alloc=0 nowatchdog"
         kernel_line = f"console=ttyS0 quiet panic=-1 {speed} cgroups={cgroups}"
         command = [
-            "qemu-system-x86_64", "-accel", "kvm" if kvm else "tcg", "-smp", "2",
+            "qemu-system-x86_64", "-accel", "kvm" if kvm else "tcg", "-smp", str(cpus),
             "-m", str(memory_mb), "-nodefaults", "-display", "none", "-no-reboot",
             "-serial", f"file:{console}",
             "-kernel", image.kernel, "-initrd", image.initrd, "-append", kernel_line,

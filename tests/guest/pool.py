@@ -74,6 +74,7 @@ class Site:
     config: str = ""
     prepare: str = ""  # a script that root runs before anything else
     personal: bool = False
+    cpus: int = 1  # Emulating a second one costs almost as much as it gives.
 
     @property
     def managed(self):
@@ -93,7 +94,7 @@ class Pool:
         self.log_dir = f"{home}/log" if site.personal else "/var/log/condor"
         self._environment = f"export CONDOR_CONFIG={home}/config; " if site.personal else ""
         self._numbers = itertools.count(1)
-        self.guest = Guest(image, site.cgroups, f"{folder}/{site.name}.console")
+        self.guest = Guest(image, site.cgroups, f"{folder}/{site.name}.console", site.cpus)
         try:
             self._start()
         except BaseException:

@@ -1,13 +1,15 @@
-"""Runs the pool tests: one boot for each site, with that site's tests side by side.
+"""Runs the pool tests: one boot for each site, two sites at a time.
 
 A test names its sites with `@on(...)` and takes `pool` and its own parameters, but no fixture.
-When the first test of a site comes up, all of them start in threads, and each pytest item then
-reports its own thread's outcome. Tests marked `alone` follow one by one.
+A site's tests run side by side in threads, and those marked `alone` follow one by one. Each pytest
+item only waits for its own outcome and reports it.
 """
 
+import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import threading
+import traceback
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import pytest
 
@@ -15,7 +17,8 @@ from tests.guest import image
 from tests.guest.pool import Pool
 from tests.pool.sites import SITES
 
-SIDE_BY_SIDE = 10
+GUESTS = 2
+SIDE_BY_SIDE = 6
 LOGS = image.PROJECT / "build" / "pool-logs"
 
 
@@ -39,78 +42,85 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (order.index(_site_of(item)), _is_alone(item)))
 
 
-class Pools:
-    """The guest of the site whose tests are running."""
+def _save_logs(pool):
+    folder = LOGS / pool.site.name
+    folder.mkdir()
+    where = f"{pool.log_dir} /var/log/syslog /var/log/dmesg /home/*/case*/log"
+    packed = pool.guest.run(f"dmesg >/var/log/dmesg; tar c {where} | gzip -1 | base64").stdout
+    subprocess.run("base64 -d | tar xz", shell=True, input=packed.encode(), cwd=folder)
 
-    def __init__(self, session, folder):
-        self._session = session
+
+class Runner:
+    def __init__(self, items, folder):
         self._folder = folder
-        self._image = None
-        self._name = self._pool = self._failure = self._threads = None
-        self._failures_before = 0
-        self.outcomes = {}
+        shutil.rmtree(LOGS, ignore_errors=True)
+        LOGS.mkdir(parents=True)
+        self._image = image.build(folder)
+        self.outcomes = {item: Future() for item in items if _site_of(item)}
+        self._running = set()
+        self._stopping = threading.Event()
+        self._guests = ThreadPoolExecutor(GUESTS)
+        for name in dict.fromkeys(map(_site_of, self.outcomes)):
+            self._guests.submit(self._run_site, name)
 
-    def get(self, name):
-        if name != self._name:
-            self.close()
-            self._name, self._failure = name, None
-            try:
-                self._start(name)
-            except Exception as error:
-                self._failure = error
-        if self._failure:
-            raise self._failure
-        return self._pool
-
-    def _start(self, name):
-        self._image = self._image or image.build(self._folder)
-        self._failures_before = self._session.testsfailed
-        self._pool = Pool(self._image, SITES[name], self._folder)
-        self._threads = ThreadPoolExecutor(SIDE_BY_SIDE)
-        for item in self._session.items:
-            if _site_of(item) == name and not _is_alone(item):
-                arguments = {**item.callspec.params, "pool": self._pool}
-                self.outcomes[item] = self._threads.submit(item.obj, **arguments)
-
-    def close(self):
-        if self._pool is None:
-            return
-        self._threads.shutdown(wait=False, cancel_futures=True)
+    def _run_site(self, name):
+        items = [item for item in self.outcomes if _site_of(item) == name]
         try:
-            if self._session.testsfailed > self._failures_before:
-                self._save_logs()
+            pool = Pool(self._image, SITES[name], self._folder)
+        except Exception as error:
+            for item in items:
+                self.outcomes[item].set_exception(RuntimeError(f"{name} did not start: {error}"))
+            return
+        self._running.add(pool)
+        try:
+            with ThreadPoolExecutor(SIDE_BY_SIDE) as threads:
+                wait([threads.submit(self._run, i, pool) for i in items if not _is_alone(i)])
+            for item in filter(_is_alone, items):
+                self._run(item, pool)
+            if any(self.outcomes[i].done() and self.outcomes[i].exception() for i in items):
+                _save_logs(pool)
         finally:
-            self._pool.close()
-            self._pool = None
+            self._running.discard(pool)
+            pool.close()
 
-    def _save_logs(self):
-        folder = Path(LOGS, self._name)
-        subprocess.run(["rm", "-rf", folder], check=True)
-        folder.mkdir(parents=True)
-        where = f"{self._pool.log_dir}/* /var/log/syslog"
-        pack = f"dmesg >{self._pool.log_dir}/dmesg; tar cz {where} /home/*/case*/log | base64"
-        packed = self._pool.guest.run(pack).stdout
-        subprocess.run("base64 -d | tar xz", shell=True, input=packed.encode(), cwd=folder)
+    def _run(self, item, pool):
+        if self._stopping.is_set():
+            return
+        outcome = self.outcomes[item]
+        try:
+            outcome.set_result(item.obj(**{**item.callspec.params, "pool": pool}))
+        except BaseException as error:
+            outcome.set_exception(error)
+            # pytest gives the causes only at its end, which may be twenty minutes away.
+            with open(LOGS / "failures", "a") as failures:
+                failures.write(f"{item.name}\n{traceback.format_exc(limit=3)}\n")
+
+    def stop(self):
+        self._stopping.set()
+        self._guests.shutdown(wait=False, cancel_futures=True)
+        if not all(outcome.done() for outcome in self.outcomes.values()):
+            for pool in list(self._running):
+                pool.close()
+        self._guests.shutdown()
 
 
 @pytest.fixture(scope="session")
-def pools(request, tmp_path_factory):
+def runner(request, tmp_path_factory):
     if missing := image.missing_tools():
         pytest.skip(f"the guest needs {', '.join(missing)}; scripts/test installs them")
-    running = Pools(request.session, tmp_path_factory.mktemp("guest"))
-    yield running
-    running.close()
+    started = Runner(request.session.items, tmp_path_factory.mktemp("guest"))
+    yield started
+    started.stop()
 
 
 @pytest.fixture
-def pool(request, pools):
-    return pools.get(request.param)
+def pool(runner):
+    """A placeholder: the test's own thread is given the real pool."""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    running = pyfuncitem.funcargs.get("pools")
-    if running and pyfuncitem in running.outcomes:
-        running.outcomes.pop(pyfuncitem).result()
+    if _site_of(pyfuncitem):
+        pyfuncitem.funcargs["runner"].outcomes[pyfuncitem].result()
         return True
     return None

@@ -56,9 +56,31 @@ CGROUP_HARD_MEMORY_LIMIT_EXPR = 2 * TARGET.RequestMemory
 CONDOR_HOOKS_SUPERVISE = TARGET.LeaveMeAlone =!= true
 CONDOR_HOOKS_SIGNAL_TARGET = ifThenElse(TARGET.Fragile =?= true, "main", "auto")
 """
+APPTAINER = """
+SINGULARITY = /usr/bin/apptainer
+SINGULARITY_RUN_TEST_BEFORE_JOB = false
+"""
+CONTAINER_IMAGE = """
+mkdir -p /image/{bin,usr/bin,dev,etc,home,proc,srv,sys,tmp,var/tmp}
+cp /bin/busybox /image/bin/
+chroot /image /bin/busybox --install -s /bin
+echo inside >/image/where
+"""
+WORKLOADS = """
+MACHINE_RESOURCE_GPUs = GPU-0000aaaa
+MOUNT_UNDER_SCRATCH =
+"""
 SITE_WRAPPER = """
 printf '%s\\n' '#!/bin/bash' 'export WRAPPED_IN=$(</proc/self/cgroup)' 'exec "$@"' >/etc/site-wrapper
 chmod +x /etc/site-wrapper
+"""
+
+SLICES = """
+mkdir /etc/condor-hooks
+(echo '#!/usr/bin/python3 -IS'; cat /opt/guest/slices.py) >/etc/condor-hooks/slices
+chmod +x /etc/condor-hooks/slices
+/etc/condor-hooks/slices &
+echo 'STARTER.USER_JOB_WRAPPER = /etc/condor-hooks/slices' >/etc/condor/config.d/zz-slices
 """
 
 _ALL = (
@@ -79,6 +101,7 @@ _ALL = (
     Site(
         "managed-hybrid",
         cgroups="hybrid",
+        cpus=2,
         execute="--profile managed",
         config=NO_UPDATES + NO_SWAP + "USE_PID_NAMESPACES = true\n",
     ),
@@ -94,6 +117,15 @@ _ALL = (
         execute="--no-service",
         config=QUICK_UPDATES + CHECKPOINTS_WHEN_READY + "CGROUP_MEMORY_LIMIT_POLICY = none\n",
         prepare="echo 0 >/proc/sys/user/max_user_namespaces",
+    ),
+    Site(
+        "slices", execute="--no-service", config=QUICK_UPDATES + "BASE_CGROUP =\n", prepare=SLICES
+    ),
+    Site(
+        "workloads",
+        execute="--no-service",
+        config=QUICK_UPDATES + APPTAINER + WORKLOADS,
+        prepare=CONTAINER_IMAGE,
     ),
     Site("personal", personal=True, config=QUICK_UPDATES),
 )

@@ -1,0 +1,55 @@
+"""Keeping ssh working inside a user namespace.
+
+There root's files appear to be nobody's, and ssh stops at an included config file that is
+neither root's nor the user's. So the job sees copies of those files that belong to its user.
+"""
+
+from __future__ import annotations
+
+import os
+
+from condor_hooks.kernel import files, libc
+
+_SYSTEM_CONFIG = "/etc/ssh/ssh_config"
+_MOST_FILES = 64
+
+
+def _expand(pattern: str) -> list[str]:
+    """Without `glob`, which would load `re` for every job: one * in the last component."""
+    folder, name = os.path.split(os.path.join(os.path.dirname(_SYSTEM_CONFIG), pattern))
+    head, star, tail = name.partition("*")
+    try:
+        names = [n for n in os.listdir(folder) if n.startswith(head) and n.endswith(tail)]
+    except OSError:
+        return []
+    return [os.path.join(folder, n) for n in sorted(names) if star or n == name]
+
+
+def included_files(config: str = _SYSTEM_CONFIG) -> list[str]:
+    found = [config]
+    for path in found:
+        for line in files.read_or_empty(path).splitlines():
+            keyword, *patterns = line.replace("=", " ").replace('"', "").split() or [""]
+            for pattern in patterns if keyword.lower() == "include" else ():
+                found += [p for p in _expand(pattern) if p not in found][: _MOST_FILES - len(found)]
+    return found[1:]
+
+
+def lend_to_user(scratch_mount_point: str) -> None:
+    """Call it in the job's mount namespace. The mount point is covered only during the call."""
+    paths = included_files()
+    if not paths:
+        return
+    libc.mount("tmpfs", scratch_mount_point, "tmpfs", libc.MS_NOSUID | libc.MS_NODEV)
+    try:
+        for number, path in enumerate(paths):
+            copy = f"{scratch_mount_point}/{number}"
+            try:
+                text = files.read_bytes(path)
+            except OSError:
+                continue  # ssh could not have read it either
+            with open(os.open(copy, os.O_WRONLY | os.O_CREAT, 0o444), "wb") as file:
+                file.write(text)
+            libc.mount(copy, path, "", libc.MS_BIND)
+    finally:
+        libc.unmount(scratch_mount_point)
