@@ -1,0 +1,1 @@
+"""`condor-hooks check`. Each check takes the node and yields findings; survey.py lists them."""

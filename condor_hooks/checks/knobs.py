@@ -1,0 +1,158 @@
+"""The values of our own knobs. The supervisor passes over a bad one, so only this tells."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from condor_hooks.checks.config import Config, Knob
+from condor_hooks.checks.finding import Finding, Status, or_else, warning
+from condor_hooks.checks.node import Node
+from condor_hooks.condor.ads import Ad, NotLiteral, literal
+from condor_hooks.condor.tools import ToolError
+from condor_hooks.install import render
+from condor_hooks.supervisor.settings import Settings
+
+_PREFIX = "CONDOR_HOOKS_"
+_YES_OR_NO = ("true", "false", "yes", "no", "1", "0")
+
+
+@dataclass(frozen=True)
+class _Rule:
+    wanted: str
+    words: tuple[str, ...] = ()  # in any letter case, quoted or not
+    least: int | None = None  # for a number; with neither this nor words, a ClassAd boolean
+    per_job: bool = True  # it may be an expression over the job and the slot
+    status: Status = Status.WARNING
+    effect: str = "the default is used"
+
+    def allows(self, value: object) -> bool:
+        if self.words:
+            return str(value).strip().lower() in self.words
+        if self.least is None:
+            return isinstance(value, bool)
+        if isinstance(value, bool) or not isinstance(value, (int, float)):
+            return False
+        return self.least <= value < 1e6
+
+
+_SWITCH = _Rule("true or false", _YES_OR_NO)
+_SECONDS = _Rule("a number of seconds", least=0)
+RULES = {
+    "SUPERVISE": _Rule(
+        "true, false or a boolean expression", status=Status.CRITICAL, effect="no job is supervised"
+    ),
+    "OBSERVE_ONLY": _Rule(
+        "true or false", per_job=False, status=Status.CRITICAL, effect="starters can fail to start"
+    ),
+    "HEADROOM_MB": _Rule(
+        "a number of MB, at least 16 and without a unit",
+        least=16,
+        status=Status.CRITICAL,
+        effect="jobs can get a wrong memory limit or lose their supervisor",
+    ),
+    "UPDATE_INTERVAL": _Rule(
+        "a number of seconds above 0",
+        least=1,
+        per_job=False,
+        status=Status.CRITICAL,
+        effect="starters can fail to start",
+    ),
+    "OOM_POLICY": _Rule("hold, report or continue", ("hold", "report", "continue")),
+    "SIGNAL_TARGET": _Rule("auto, main or all", ("auto", "main", "all")),
+    "PID_NAMESPACE": _SWITCH,
+    "REQUEUE_ON_EXTERNAL_KILL": _SWITCH,
+    "REQUIRE_ISOLATION": _SWITCH,
+    "STRAY_WAIT": _SECONDS,
+    "KILL_WAIT": _SECONDS,
+    "POLICY_WAIT": _SECONDS,
+    "MAX_UNKILLABLE": _Rule("a number of processes", least=0, effect="there is no such limit"),
+    "MAX_RELEASES": _Rule("a number of releases", least=0, effect="no false hold is released"),
+}
+
+
+def _evaluate(node: Node, expression: str) -> object:
+    return node.site.tools.evaluate("Knob", Ad(f"Knob = {expression}"), Ad())
+
+
+def _why_no_evaluator(node: Node) -> str:
+    try:
+        return "" if _evaluate(node, "1 + 1") == 2 else "classad_eval gives wrong answers"
+    except ToolError as error:
+        return str(error)
+
+
+def _is_valid(node: Node, rule: _Rule, text: str) -> bool:
+    if text.lower() in rule.words:
+        return True
+    try:
+        value: object = literal(text)
+        return rule.allows(value) or (value is None and rule.status != Status.CRITICAL)
+    except NotLiteral:
+        if text.isidentifier():
+            return False  # a mistyped word; an attribute is written MY.Name or TARGET.Name
+    try:
+        value = _evaluate(node, text)
+    except ToolError:
+        return bool(_why_no_evaluator(node))  # which is a finding of its own
+    return rule.per_job if value is None else rule.allows(value)
+
+
+def _known_names() -> set[str]:
+    texts = (file.read_text() for file in render.shipped("config.d").glob("*.conf"))
+    return {name for text in texts for name in re.findall(rf"\b{_PREFIX}\w+", text)}
+
+
+def _misnamed(knob: Knob, short: str) -> Finding:
+    close = difflib.get_close_matches(short, RULES, n=1)
+    return warning(
+        f"{knob.name} in {knob.where} is no knob of condor-hooks.",
+        f"Rename it to {_PREFIX}{close[0]}." if close else "Remove that line.",
+    )
+
+
+def _bad_knobs(node: Node, config: Config) -> Iterator[Finding]:
+    known = _known_names()
+    for knob in config.matching(rf"{_PREFIX}\w+"):
+        name = knob.name.upper().rpartition(".")[2]
+        short = name.removeprefix(_PREFIX)
+        rule = RULES.get(short)
+        if rule and not _is_valid(node, rule, knob.value):
+            yield Finding(
+                rule.status,
+                f"{knob.name} = {knob.value} in {knob.where} is not valid, so {rule.effect}.",
+                f"Set it to {rule.wanted}, then run condor_reconfig.",
+            )
+        # HTCondor has knobs of its own for a daemon and for a hook keyword.
+        elif name not in known and not short.startswith(("NODE_", "HOOK_")):
+            yield _misnamed(knob, short)
+
+
+def _hold_comes_too_late(node: Node) -> Iterator[Finding]:
+    startd = node.startd
+    wait = startd["CONDOR_HOOKS_POLICY_WAIT"].number
+    wait = Settings.policy_wait_s if wait is None else wait
+    interval = startd["CONDOR_HOOKS_UPDATE_INTERVAL"].number or 0
+    needed = interval + (startd["POLLING_INTERVAL"].number or 0)
+    if wait <= needed and not node.observes_only:
+        yield warning(
+            f"The supervisor waits {wait} s for a hold, but CONDOR_HOOKS_UPDATE_INTERVAL and "
+            f"POLLING_INTERVAL let one take {needed} s, so an OOM can end as exit code 137.",
+            f"Set CONDOR_HOOKS_POLICY_WAIT = {2 * needed}, then run condor_reconfig.",
+        )
+
+
+def values(node: Node) -> list[Finding]:
+    problems = list(_bad_knobs(node, node.startd if node.supervises else node.schedd))
+    if node.supervises:
+        problems += _hold_comes_too_late(node)
+    return or_else(problems, "Every CONDOR_HOOKS_ knob is valid.")
+
+
+def evaluator(node: Node) -> list[Finding]:
+    why = _why_no_evaluator(node)
+    fix = f"Install HTCondor's Python bindings, which {node.site.condor_bin}/classad_eval needs."
+    problems = [warning(f"A setting that is an expression is ignored: {why[-300:]}", fix)]
+    return or_else(problems if why else [], "classad_eval can evaluate settings for a job.")

@@ -1,0 +1,93 @@
+"""The job's PID namespace, tried with the supervisor's own code."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+
+from condor_hooks.checks import jobuser
+from condor_hooks.checks.finding import Finding, Status, critical, ok
+from condor_hooks.checks.hooks import htcondor_makes_cgroups
+from condor_hooks.checks.node import Node
+from condor_hooks.kernel import files
+from condor_hooks.supervisor.inheritance import Inheritance
+from condor_hooks.supervisor.job import OWN, Job
+
+# Each sysctl, the value at which it forbids a step of the sequence, and one that does not.
+_SYSCTLS = (
+    ("user.max_user_namespaces", "0", "15000"),
+    ("user.max_pid_namespaces", "0", "15000"),
+    ("user.max_mnt_namespaces", "0", "15000"),
+    ("kernel.unprivileged_userns_clone", "0", "1"),
+    ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
+)
+_BROKEN_WITH_CGROUPS = (23, 9, 6)
+
+
+def _start_a_job() -> str:
+    job = Job(["/bin/sh", "-c", ":"], Inheritance(under_starter=False), search_path=False)
+    job.start(no_namespace_because="")
+    os.waitpid(job.init_pid or job.pid, 0)
+    return "" if job.namespace == OWN else job.no_namespace_because
+
+
+def why_no_namespace() -> str:
+    return str(jobuser.attempt(_start_a_job))
+
+
+def _sysctl(name: str) -> str:
+    return files.read_or_empty(f"/proc/sys/{name.replace('.', '/')}").strip()
+
+
+def remedy(why: str) -> str:
+    settings = [f"{name}={good}" for name, bad, good in _SYSCTLS if _sysctl(name) == bad]
+    if settings:
+        fix = f"sysctl -w {' '.join(settings)}, and keep that in a file in /etc/sysctl.d."
+        if "apparmor" in fix:
+            python = os.path.realpath(sys.executable)
+            fix += f" Or give {python} an AppArmor profile with the rule `userns,`."
+        return fix
+    if why.startswith("mount /proc"):
+        return (
+            "Part of /proc is masked. Start HTCondor's container with "
+            "--security-opt systempaths=unconfined (Docker) or unmask=ALL (Podman)."
+        )
+    if "No space left" in why:
+        return "Raise the limits in /proc/sys/user, here and outside any container."
+    return (
+        "Allow unshare(2) of user, PID and mount namespaces in the seccomp filter or security "
+        "module around HTCondor, or set CONDOR_HOOKS_PID_NAMESPACE = false to do without."
+    )
+
+
+def _says(node: Node, name: str, *words: str) -> bool:
+    return node.startd[name].value.strip('"').lower() in words
+
+
+def pid_namespace(node: Node) -> Iterator[Finding]:
+    starters = node.starter["USE_PID_NAMESPACES"]
+    if starters.is_true and not node.is_personal:
+        on_v2 = htcondor_makes_cgroups(node) and node.site.cgroup_version == 2
+        if on_v2 and node.site.version == _BROKEN_WITH_CGROUPS:
+            yield critical(
+                f"With {starters.name} ({starters.where}) and its v2 cgroups on, HTCondor "
+                f"{node.version_name} starts no job.",
+                "Remove that line, then run condor_reconfig; the wrapper makes a namespace itself.",
+            )
+        else:
+            yield ok(f"The starter makes each job's PID namespace, as {starters.name} asks.")
+        return
+    why = why_no_namespace()
+    if not why:
+        yield ok(f"{jobuser.name()} can start a job in a PID namespace of its own.")
+    elif _says(node, "CONDOR_HOOKS_PID_NAMESPACE", "false", "no", "0"):
+        yield ok(f"PID namespaces are off by the site's choice, and would not work ({why}).")
+    else:
+        required = _says(node, "CONDOR_HOOKS_REQUIRE_ISOLATION", "true", "yes", "1")
+        effect = "go back to the queue" if required else "run without one"
+        yield Finding(
+            Status.CRITICAL if required else Status.WARNING,
+            f"{jobuser.name()} cannot make a PID namespace ({why}), so jobs {effect}.",
+            remedy(why),
+        )

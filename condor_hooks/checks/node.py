@@ -1,0 +1,156 @@
+"""The node under examination. Each question that costs a process is asked once."""
+
+from __future__ import annotations
+
+import ast
+import re
+import shlex
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from condor_hooks.checks.config import Config
+from condor_hooks.install.site import Site
+from condor_hooks.supervisor.context import UNPRIVILEGED
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """The blanks of wrappers/launcher, as `configure` filled them in."""
+
+    python: Path
+    import_path: list[Path]
+    installation: dict[str, str]
+
+    @classmethod
+    def read(cls, path: Path) -> Launcher | None:
+        """None if the file is missing or no launcher. It is parsed, never run: we may be root."""
+        try:
+            text = path.read_text()
+            blanks = dict(re.findall(r"^(PATH|INSTALLATION) = (.*)$", text, re.MULTILINE))
+            return cls(
+                Path(text.partition("\n")[0].split()[-2]),
+                [Path(folder) for folder in ast.literal_eval(blanks["PATH"])],
+                dict(ast.literal_eval(blanks["INSTALLATION"])),
+            )
+        except (OSError, ValueError, SyntaxError, LookupError, TypeError):
+            return None
+
+
+class Node:
+    def __init__(self, site: Site) -> None:
+        self.site = site
+        self._configs: dict[str, Config] = {}
+
+    def config(self, subsystem: str) -> Config:
+        if subsystem not in self._configs:
+            arguments = ("-subsystem", subsystem, "-dump", "-verbose", "-expand")
+            listing = self.site.output("condor_config_val", *arguments)
+            self._configs[subsystem] = Config(listing, subsystem)
+        return self._configs[subsystem]
+
+    @property
+    def master(self) -> Config:
+        return self.config("MASTER")
+
+    @property
+    def startd(self) -> Config:
+        return self.config("STARTD")
+
+    @property
+    def starter(self) -> Config:
+        return self.config("STARTER")
+
+    @property
+    def schedd(self) -> Config:
+        return self.config("SCHEDD")
+
+    @property
+    def version_name(self) -> str:
+        return ".".join(map(str, self.site.version))
+
+    @property
+    def executes(self) -> bool:
+        return "STARTD" in self.master["DAEMON_LIST"].words
+
+    @property
+    def submits(self) -> bool:
+        return "SCHEDD" in self.master["DAEMON_LIST"].words
+
+    @property
+    def profile(self) -> str:
+        return self.startd["CONDOR_HOOKS_PROFILE"].value
+
+    @property
+    def supervises(self) -> bool:
+        """It is an execute node, and HTCondor reads the file of `configure execute`."""
+        return self.executes and bool(self.startd["CondorHooksProfile"].value)
+
+    @property
+    def has_submit_file(self) -> bool:
+        return self.submits and bool(self.schedd["CONDOR_HOOKS_FALSE_HOLD"].value)
+
+    @property
+    def has_service(self) -> bool:
+        return self.supervises and bool(self.master["CONDOR_HOOKS_NODE"].value)
+
+    @property
+    def observes_only(self) -> bool:
+        return self.startd["CONDOR_HOOKS_OBSERVE_ONLY"].is_true
+
+    @property
+    def execute_file(self) -> Path:
+        return Path(self.startd["CondorHooksProfile"].file)
+
+    @property
+    def submit_file(self) -> Path:
+        return Path(self.schedd["CONDOR_HOOKS_FALSE_HOLD"].file)
+
+    @property
+    def is_personal(self) -> bool:
+        """Its daemons run without root. Who runs `check` says nothing about that."""
+        return self.profile == UNPRIVILEGED and self.execute_file.stat().st_uid != 0
+
+    @property
+    def launcher_folder(self) -> Path:
+        return Path(self.startd["CONDOR_HOOKS_DIR"].value)
+
+    @property
+    def wrapper(self) -> Path:
+        return self.launcher_folder / "job-wrapper"
+
+    @cached_property
+    def launcher(self) -> Launcher | None:
+        return Launcher.read(self.wrapper) if self.supervises else None
+
+    @cached_property
+    def hooked_keywords(self) -> list[str]:
+        """The keywords, ours included, for which `configure` wrote hooks."""
+        text = self.execute_file.read_text(errors="replace")
+        return re.findall(r"^\s*STARTER\.(\w+)_HOOK_PREPARE_JOB\b", text, re.MULTILINE)
+
+    def _elsewhere(self, file: Path) -> str:
+        usual = self.site.config_dirs[-1:] == [file.parent]
+        return "" if usual else f" --dir {shlex.quote(str(file.parent))}"
+
+    def configure_execute(self, profile: str = "") -> str:
+        """The command that writes the files again and, unless told otherwise, keeps the choices."""
+        options = f" --profile {profile}" if profile else ""
+        if self.supervises:
+            if not profile:
+                options = f" --profile {self.profile}"
+                if not self.has_service and self.profile != UNPRIVILEGED:
+                    options += " --no-service"
+            options += self._elsewhere(self.execute_file)
+        return f"condor-hooks configure execute{options} && condor_reconfig"
+
+    def configure_submit(self) -> str:
+        options = self._elsewhere(self.submit_file) if self.has_submit_file else ""
+        return f"condor-hooks configure submit{options} && condor_reconfig"
+
+
+def written_by(file: Path) -> str:
+    """The version of condor-hooks in the first line of one of our config files."""
+    first = file.read_text(errors="replace").partition("\n")[0]
+    match = re.search(r"` (\S+);", first)
+    return match[1] if match else "an unknown version"

@@ -1,0 +1,68 @@
+"""Settings of the site's own that work against a true verdict."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from condor_hooks.checks.config import Config
+from condor_hooks.checks.finding import Finding, critical, or_else, warning
+from condor_hooks.checks.node import Node
+
+_FIGURES = r"\b(MemoryUsage|ResidentSetSize|ProportionalSetSizeKb|ImageSize)(_RAW)?\b"
+_POLLED = re.compile(_FIGURES, re.IGNORECASE)
+_POLLED_OR_TEMPLATE = re.compile(f"{_FIGURES}|_IF_MEMORY_EXCEEDED", re.IGNORECASE)
+_STARTD_POLICY = r"(PREEMPT|WANT_HOLD)(_VANILLA)?"
+_SCHEDD_POLICY = r"SYSTEM_PERIODIC_(HOLD|REMOVE|VACATE)(_(?!(\w+_)?(REASON|SUBCODE|NAMES)$)\w+)?"
+
+
+def _polled(config: Config, names: str, then: str) -> Iterator[Finding]:
+    guilty = [knob for knob in config.matching(names) if _POLLED.search(knob.value)]
+    if guilty:
+        places = config.places_that_mention(_POLLED_OR_TEMPLATE) or [guilty[0].where]
+        yield warning(
+            f"A polled memory figure in {' and '.join(knob.name for knob in guilty)} can stop a "
+            "job that is within its limit: the figure counts the supervisor, and can count cache.",
+            f"Remove that policy (see {'; '.join(places[:5])}){then}, then run condor_reconfig.",
+        )
+
+
+def polled_on_execute(node: Node) -> list[Finding]:
+    limited = node.startd["CGROUP_MEMORY_LIMIT_POLICY"].value.lower() in ("hard", "custom")
+    then = "" if limited else " and set CGROUP_MEMORY_LIMIT_POLICY = hard in its place"
+    problems = _polled(node.startd, _STARTD_POLICY, then)
+    return or_else(problems, "The startd stops no job on a polled memory figure.")
+
+
+def polled_on_submit(node: Node) -> list[Finding]:
+    problems = _polled(node.schedd, _SCHEDD_POLICY, "")
+    return or_else(problems, "The schedd stops no job on a polled memory figure.")
+
+
+def _closed_chirp(node: Node) -> Iterator[Finding]:
+    for name, report, effect in (
+        ("ENABLE_CHIRP", critical, "no verdict reaches a job's ad"),
+        ("ENABLE_CHIRP_DELAYED", critical, "most verdicts never reach a job's ad"),
+        ("ENABLE_CHIRP_UPDATES", warning, "a hold or an eviction can drop a verdict"),
+    ):
+        knob = node.starter[name]
+        if knob.is_false:
+            yield report(
+                f"{knob.name} is off in {knob.where}, so {effect}.",
+                "Remove that line, then run condor_reconfig.",
+            )
+    prefixes = node.starter["CHIRP_DELAYED_UPDATE_PREFIX"]
+    patterns = [".*".join(map(re.escape, word.split("*"))) for word in prefixes.words]
+    if not all(
+        any(re.fullmatch(pattern, name) for pattern in patterns)
+        for name in ("CHIRPEXITCLASS", "CHIRPMEMORYPEAKMB")
+    ):
+        yield critical(
+            f"{prefixes.name} in {prefixes.where} does not allow our attributes, so most "
+            "verdicts never reach a job's ad.",
+            "Add Chirp* to that list, then run condor_reconfig.",
+        )
+
+
+def chirp(node: Node) -> list[Finding]:
+    return or_else(_closed_chirp(node), "Chirp can carry verdicts to the job ad.")

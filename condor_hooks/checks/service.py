@@ -1,0 +1,63 @@
+"""The node service, asked as a job would ask it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from condor_hooks import __version__
+from condor_hooks.checks import jobuser
+from condor_hooks.checks.finding import Finding, Status, critical, or_else, warning
+from condor_hooks.checks.node import Node
+from condor_hooks.condor.ads import Ad
+from condor_hooks.supervisor import nodelink
+from condor_hooks.supervisor.context import MANAGED
+
+_DAEMON = "CONDOR_HOOKS_NODE"
+_RESTART = f"condor_off -daemon {_DAEMON}; condor_on -daemon {_DAEMON}"
+_FIND_STUCK = "ps -eo pid,user,stat,wchan:30,comm | awk '$3 ~ /D/'"
+
+
+def _ask_health() -> dict[str, str]:
+    try:
+        reply = nodelink.ask("health")
+    except nodelink.NodeError as error:
+        return {"silent": str(error)}
+    return {"ad": "\n".join(f"{name} = {text}" for name, text in reply.expressions.items())}
+
+
+def _problems(node: Node) -> Iterator[Finding]:
+    answer = jobuser.attempt(_ask_health)
+    log = f"{node.master['LOG'].value}/MasterLog"
+    if "silent" in answer:
+        managed = node.profile == MANAGED
+        effect = "the node takes no jobs" if managed else "verdicts do not name a signal's sender"
+        yield Finding(
+            Status.CRITICAL if managed else Status.WARNING,
+            f"For {jobuser.name()}, {answer['silent']}, so {effect}.",
+            f"Run condor_reconfig, on which the master starts it. If it stays down, see {log}.",
+        )
+        return
+    health = Ad(answer["ad"])
+    if "Unfit" in health:
+        yield critical(
+            f"The node takes no jobs: {health.text('Unfit')}.",
+            f"Remove that cause; if the node stays unfit, restart the service: {_RESTART}",
+        )
+    if "Blind" in health:
+        yield warning(
+            f"Verdicts say less, since the node service is partly blind: {health.text('Blind')}.",
+            "Let root use tracefs (mount -t tracefs tracefs /sys/kernel/tracing) and /dev/kmsg, "
+            f"outside any container or kernel lockdown; then: {_RESTART}",
+        )
+    if stuck := health.integer("UnkillableCount"):
+        yield warning(
+            f"Processes of earlier jobs that survive SIGKILL: {stuck}.",
+            f"Repair the file system or device that they wait on, or reboot. See: {_FIND_STUCK}",
+        )
+    if health.text("Version") != __version__:
+        running = health.text("Version") or "an unknown version"
+        yield warning(f"The node service runs {running}; this is {__version__}.", _RESTART)
+
+
+def health(node: Node) -> list[Finding]:
+    return or_else(_problems(node), f"The node service answers {jobuser.name()} and is healthy.")

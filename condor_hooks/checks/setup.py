@@ -1,0 +1,34 @@
+"""Whether condor-hooks is configured for the daemons that this node runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from condor_hooks.checks.finding import Finding, critical, ok, warning
+from condor_hooks.checks.node import Node
+
+
+def execute(node: Node) -> Iterator[Finding]:
+    if not node.supervises:
+        yield critical(
+            "This node runs a startd, but HTCondor reads no execute configuration of "
+            "condor-hooks, so no job gets a verdict.",
+            node.configure_execute(),
+        )
+        return
+    text = f"Profile {node.profile}, {'with' if node.has_service else 'without'} the node service"
+    if node.observes_only:
+        text += ", observing only"
+    chosen = node.startd["CONDOR_HOOKS_SUPERVISE"]
+    yield ok(f"{text}." if chosen.is_true else f"{text}, for jobs where {chosen.value}.")
+
+
+def submit(node: Node) -> Iterator[Finding]:
+    if node.has_submit_file:
+        yield ok(f"Configured in {node.submit_file}.")
+    else:
+        yield warning(
+            "This node runs a schedd without the submit configuration of condor-hooks: an "
+            "eviction can drop a verdict, and a false memory hold is not released.",
+            node.configure_submit(),
+        )

@@ -1,0 +1,100 @@
+"""Which checks apply to a node, and running them so that none can stop the others."""
+
+from __future__ import annotations
+
+import subprocess
+from collections.abc import Callable, Iterable, Iterator
+
+from condor_hooks.checks import (
+    daemons,
+    hooks,
+    knobs,
+    launchers,
+    memory,
+    namespaces,
+    overrides,
+    ownership,
+    policy,
+    service,
+    setup,
+)
+from condor_hooks.checks.finding import Finding, critical, ok, unknown
+from condor_hooks.checks.jobuser import TrialError
+from condor_hooks.checks.node import Node
+from condor_hooks.condor.tools import ToolError
+from condor_hooks.errors import UserError
+from condor_hooks.kernel.files import explain
+from condor_hooks.supervisor.adminlog import describe_bug
+
+Check = Callable[[Node], Iterable[Finding]]
+
+# A node that is not configured yet gets the checks that tell whether it could be.
+CHECKS: tuple[tuple[str, Callable[[Node], bool], Check], ...] = (
+    ("execute", lambda n: n.executes, setup.execute),
+    ("hook-hazard", lambda n: n.executes, hooks.hazard),
+    ("hook-keywords", lambda n: n.supervises, hooks.keywords),
+    ("launchers", lambda n: n.supervises, launchers.execute_files),
+    ("wrapper", lambda n: n.supervises, launchers.wrapper_starts),
+    ("site-wrapper", lambda n: n.executes, launchers.site_wrapper),
+    ("namespace", lambda n: n.executes, namespaces.pid_namespace),
+    ("controller", lambda n: n.executes, memory.controller),
+    ("delegation", lambda n: n.executes, memory.delegation),
+    ("service", lambda n: n.has_service, service.health),
+    ("service-code", lambda n: n.has_service, ownership.service_code),
+    ("chirp", lambda n: n.executes, policy.chirp),
+    ("memory-policy", lambda n: n.executes, policy.polled_on_execute),
+    ("overrides", lambda n: n.supervises, overrides.execute),
+    ("expressions", lambda n: n.executes, knobs.evaluator),
+    ("knobs", lambda n: n.supervises or n.has_submit_file, knobs.values),
+    ("startd", lambda n: n.supervises, daemons.startd),
+    ("submit", lambda n: n.submits, setup.submit),
+    ("submit-file", lambda n: n.has_submit_file, launchers.submit_file),
+    ("submit-policy", lambda n: n.submits, policy.polled_on_submit),
+    ("submit-overrides", lambda n: n.has_submit_file, overrides.submit),
+    ("schedd", lambda n: n.has_submit_file, daemons.schedd),
+)
+HTCONDOR = "htcondor"
+NAMES = (HTCONDOR, *(name for name, _, _ in CHECKS))
+
+
+def _could_not_check(error: Exception) -> Finding:
+    if isinstance(error, OSError):
+        return unknown(f"Could not be checked: {explain(error)}", "Repair that, or check as root.")
+    if isinstance(error, (UserError, ToolError, TrialError, subprocess.TimeoutExpired)):
+        return unknown(f"Could not be checked: {error}", "Repair that, and check again.")
+    return unknown(f"The check failed: {describe_bug(error)}", "Report this bug in condor-hooks.")
+
+
+def _htcondor(node: Node) -> Finding:
+    if not node.site.has_condor:
+        return unknown(
+            "condor_config_val is not on the PATH.", "Install HTCondor, or add it to the PATH."
+        )
+    try:
+        roles = ["execute"] * node.executes + ["submit"] * node.submits
+    except UserError as error:
+        if "ERROR" not in str(error).upper():
+            raise  # The tool did not get as far as the configuration.
+        return critical(
+            f"HTCondor cannot read its configuration: {error}",
+            "Correct what that names before the next condor_reconfig, or the daemons will exit.",
+        )
+    kind = f"{' and '.join(roles)} node" if roles else "no startd or schedd, so nothing to check"
+    return ok(f"HTCondor {node.version_name or 'of an unknown version'}; {kind}.")
+
+
+def survey(node: Node, skipped: Iterable[str] = ()) -> Iterator[tuple[str, Finding]]:
+    try:
+        first = _htcondor(node)
+    except Exception as error:
+        first = _could_not_check(error)
+    yield HTCONDOR, first
+    if first.status:
+        return
+    for name, applies, check in CHECKS:
+        try:
+            if name not in skipped and applies(node):
+                for finding in check(node):
+                    yield name, finding
+        except Exception as error:
+            yield name, _could_not_check(error)
