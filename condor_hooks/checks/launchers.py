@@ -95,7 +95,9 @@ def _how_to_open(node: Node, paths: list[Path]) -> str:
         "Install Python and condor-hooks where everyone can read them, such as under /opt, "
         f"then: {node.configure_execute()}"
     )
-    return f"chmod o+rx {closed}, if nothing private is in it. Or: {move}" if closed else move
+    return (
+        f"chmod o+rx {closed}, if nothing private is in it. Otherwise: {move}" if closed else move
+    )
 
 
 def wrapper_starts(node: Node) -> Iterator[Finding]:

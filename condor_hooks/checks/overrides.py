@@ -52,6 +52,14 @@ def _dropped(status: Status, knob: Knob, item: str, effect: str) -> Iterator[Fin
 def _policy(node: Node) -> Iterator[Finding]:
     ours = node.execute_file
     for name, status, effect in _POLICY:
+        for typed in node.startd.matching(rf"SLOT_TYPE_\d+_{name}"):
+            if POLICY_MARK not in typed.value:
+                yield Finding(
+                    status,
+                    f"{typed.name} in {typed.where} replaces ours in those slots, so {effect}.",
+                    f"Make it part of {name}, under a test of SlotTypeID, in a file that HTCondor "
+                    f"reads before {ours.name}; then run condor_reconfig.",
+                )
         knob = node.startd[name]
         if name.endswith("_VANILLA") and not knob.value:
             continue
@@ -82,7 +90,7 @@ def _starter(node: Node) -> Iterator[Finding]:
         no_room = "the supervisor's room comes out of each job's memory limit"
         policy = starter["CGROUP_MEMORY_LIMIT_POLICY"]
         limit = starter["CGROUP_HARD_MEMORY_LIMIT_EXPR"]
-        if policy.value.lower() != "custom":
+        if policy.value != "custom":
             yield _replaced(Status.CRITICAL, policy, ours, no_room)
         if "CondorHooksHeadroomMB" not in limit.value:
             yield _replaced(Status.CRITICAL, limit, ours, no_room)

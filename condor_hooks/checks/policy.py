@@ -12,7 +12,7 @@ from condor_hooks.checks.node import Node
 _FIGURES = r"\b(MemoryUsage|ResidentSetSize|ProportionalSetSizeKb|ImageSize)(_RAW)?\b"
 _POLLED = re.compile(_FIGURES, re.IGNORECASE)
 _POLLED_OR_TEMPLATE = re.compile(f"{_FIGURES}|_IF_MEMORY_EXCEEDED", re.IGNORECASE)
-_STARTD_POLICY = r"(PREEMPT|WANT_HOLD)(_VANILLA)?"
+_STARTD_POLICY = r"(SLOT_TYPE_\d+_)?(PREEMPT|WANT_HOLD)(_VANILLA)?"
 _SCHEDD_POLICY = r"SYSTEM_PERIODIC_(HOLD|REMOVE|VACATE)(_(?!(\w+_)?(REASON|SUBCODE|NAMES)$)\w+)?"
 
 
@@ -28,7 +28,7 @@ def _polled(config: Config, names: str, then: str) -> Iterator[Finding]:
 
 
 def polled_on_execute(node: Node) -> list[Finding]:
-    limited = node.startd["CGROUP_MEMORY_LIMIT_POLICY"].value.lower() in ("hard", "custom")
+    limited = node.startd["CGROUP_MEMORY_LIMIT_POLICY"].value in ("hard", "custom")
     then = "" if limited else " and set CGROUP_MEMORY_LIMIT_POLICY = hard in its place"
     problems = _polled(node.startd, _STARTD_POLICY, then)
     return or_else(problems, "The startd stops no job on a polled memory figure.")

@@ -25,8 +25,8 @@ JOB_TRANSFORM_NAMES @=end
 
 def private_config(pool, text, on_top_of_pool=True):
     folder = pool.new_folder()
-    pool.guest.write(f"{folder}/99-late", text.format(folder=folder))
-    dirs = f"{pool.config_dir}, " * on_top_of_pool + folder
+    pool.guest.write(f"{folder}/config.d/99-late", text.format(folder=folder))
+    dirs = f"{pool.config_dir}, " * on_top_of_pool + f"{folder}/config.d"
     base = f"include : /etc/condor/condor_config\nLOCAL_CONFIG_DIR = {dirs}\n"
     pool.guest.write(f"{folder}/.config", base)
     return folder, f"CONDOR_CONFIG={folder}/.config"
@@ -59,7 +59,7 @@ def test_dangerous_settings_are_named_with_their_place_and_fix(pool):
     folder, config = private_config(pool, DANGEROUS)
     pool.guest.write(f"{folder}/site-wrapper", '#!/bin/sh\nexec "$@"\n', mode=0o700)
     status, _, problems = check(pool, config, "--skip delegation --skip expressions")
-    late = f"{folder}/99-late"
+    late = f"{folder}/config.d/99-late"
     assert status == 2
     if pool.version < (24, 8, 1):
         assert "SIGKILL every process" in problems["hook-hazard"]
@@ -110,4 +110,4 @@ def test_a_configuration_that_htcondor_cannot_read_is_critical(pool):
     folder, config = private_config(pool, "if true\n")
     status, passed, problems = check(pool, config)
     assert (status, passed) == (2, {})
-    assert f"{folder}/99-late" in problems["htcondor"]
+    assert f"{folder}/config.d/99-late" in problems["htcondor"]

@@ -71,7 +71,21 @@ def test_we_read_a_number_as_htcondor_does(number):
 
 @pytest.mark.parametrize(
     "expression",
-    ["", '"', '"a" + "b"', "1 + 1", "1_0", "0x10", "inf", "nan", "-", "--1", "\u0663", "Memory", "{1}"],
+    [
+        "",
+        '"',
+        '"a" + "b"',
+        "1 + 1",
+        "1_0",
+        "0x10",
+        "inf",
+        "nan",
+        "-",
+        "--1",
+        "\u0663",
+        "Memory",
+        "{1}",
+    ],
 )
 def test_an_expression_is_not_taken_for_a_literal(expression):
     with pytest.raises(ads.NotLiteral):

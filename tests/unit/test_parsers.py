@@ -112,7 +112,8 @@ def test_sizes_as_people_type_them(megabytes, texts):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "0", "0G", "-1", "G", "2X", "2B", "1e3", "1,5G", "inf", "2 G B", "\u0663", "9" * 400]
+    "text",
+    ["", "0", "0G", "-1", "G", "2X", "2B", "1e3", "1,5G", "inf", "2 G B", "\u0663", "9" * 400],
 )
 def test_what_is_no_size_gets_examples(text):
     with pytest.raises(ValueError, match="try 2G"):

@@ -1,0 +1,116 @@
+"""`condor-hooks configure --dir`, as when an image is built: HTCondor is not on the PATH."""
+
+import json
+import os
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from condor_hooks.cli.main import main
+from condor_hooks.errors import UserError
+from condor_hooks.install import profiles, render
+
+
+@pytest.fixture
+def configure(monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
+    monkeypatch.delenv("CONDOR_CONFIG", raising=False)
+
+    def call(*arguments, folder=tmp_path):
+        where = ["--dir", str(folder)] if folder else []
+        monkeypatch.setattr(sys, "argv", ["condor-hooks", "configure", *arguments, *where])
+        status = main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(status=status, out=out, err=err)
+
+    return call
+
+
+def snapshot(folder):
+    return {path: path.stat().st_ino for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    ("node", "service", "profile", "why"),
+    [
+        ({}, True, "nested", "cgroup v2"),
+        ({"version": (23, 9, 6)}, True, "nested", "hooks stay off"),
+        ({"is_root": False}, True, "unprivileged", "not root"),
+        ({"cgroup_version": 1}, True, "managed", "cgroup v1"),
+        ({"cgroup_version": 1}, False, "nested", "will not be watched"),
+        ({"cgroup_version": 1, "has_gpus": True}, True, "nested", "GPUs"),
+        ({"cgroup_version": 0}, True, "nested", "no memory controller"),
+    ],
+)
+def test_the_profile_suits_the_node(node, service, profile, why):
+    usual = {"is_root": True, "cgroup_version": 2, "has_gpus": False, "version": (25, 0, 13)}
+    choice = profiles.choose(SimpleNamespace(**{**usual, **node}), None, service)
+    assert (choice.profile, choice.service) == (profile, service and profile != "unprivileged")
+    assert why in choice.why
+
+
+def test_managed_is_refused_without_a_memory_controller():
+    with pytest.raises(UserError, match="memory controller"):
+        profiles.choose(SimpleNamespace(has_condor=True, cgroup_version=0), "managed", True)
+
+
+@pytest.mark.parametrize("role", [["execute", "--profile", "MANAGED"], ["submit"]])
+def test_dry_run_write_repeat_and_undo(configure, tmp_path, role):
+    planned = json.loads(configure(*role, "--dry-run", "--json").out)["written"]
+    assert list(tmp_path.iterdir()) == []
+    assert "condor_reconfig" in configure(*role).out
+    written = snapshot(tmp_path)
+    assert sorted(map(str, written)) == sorted(planned)
+    assert planned[-1].endswith(".conf")
+
+    assert "Nothing to change" in configure(*role).out
+    assert "Would remove" in configure(*role, "--undo", "--dry-run").out
+    assert snapshot(tmp_path) == written
+    assert json.loads(configure(*role, "--undo", "--json").out)["removed"] == planned[-1:]
+    assert sorted(map(str, snapshot(tmp_path))) == sorted(planned[:-1])  # running jobs use them
+    assert "Nothing to change" in configure(*role, "--undo").out
+
+
+def test_everyone_can_use_what_is_written_whatever_the_umask(configure, tmp_path):
+    umask = os.umask(0o077)
+    try:
+        configure("execute", "--profile", "nested", folder=tmp_path / "new")
+    finally:
+        os.umask(umask)
+    modes = {(path.suffix == ".conf", path.stat().st_mode & 0o777) for path in tmp_path.rglob("*")}
+    assert modes == {(True, 0o644), (False, 0o755)}
+
+
+def test_only_a_damaged_file_is_written_again_and_the_wrapper_starts_in_any_environment(
+    configure, tmp_path
+):
+    command = ("execute", "--profile", "nested", "--no-service", "--json")
+    configure(*command)
+    wrapper = tmp_path / render.LAUNCHER_FOLDER / "nested" / "job-wrapper"
+    assert not wrapper.with_name("node-service").exists()
+    wrapper.write_bytes(b"\xff")
+    assert json.loads(configure(*command).out)["written"] == [str(wrapper)]
+    environment = {"PYTHONHOME": "/nowhere", "LD_LIBRARY_PATH": "/a b:${X}", "LC_ALL": "xx"}
+    done = subprocess.run([wrapper], env=environment, capture_output=True, check=False)
+    assert b"USER_JOB_WRAPPER" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "folder", "status", "message"),
+    [
+        (["execute", "--profile", "managed", "--no-service"], "d", 1, "drop --no-service"),
+        (["execute", "--profile", "nestd"], "d", 2, "nested"),
+        (["execute"], "two words", 1, "without spaces"),
+        (["submit"], "/dev/null/d", 1, "/dev/null"),
+        (["submit"], None, 1, "give --dir"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_nothing(
+    configure, tmp_path, arguments, folder, status, message
+):
+    done = configure(*arguments, folder=folder and tmp_path / folder)
+    assert (done.status, done.out, done.err.count("\n")) == (status, "", 1)
+    assert message in done.err
+    assert list(tmp_path.iterdir()) == []
