@@ -22,10 +22,11 @@ def evaluate(name, my, target):
 
 
 def read_config(root_file, files):
-    """For each subsystem, the expanded value of every knob that `files` or HTCondor's policy
-    templates set. The reader is global and may exit on an error, so it runs in a child."""
+    """For each subsystem, the expanded value of every knob that `files` set and of a few more;
+    and the reader's complaints. It is global and may exit on an error, so it runs in a child."""
     texts = "\n".join(file.read_text() for file in files)
     names = {*re.findall(r"^\s*([\w.]+) *@?=", texts, re.MULTILINE), *_DEFAULTS}
+    names |= {name.rpartition(".")[2] for name in names}
 
     def read():
         os.dup2(errors.fileno(), 2)

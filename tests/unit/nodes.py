@@ -37,7 +37,8 @@ class FolderTools(tools.Tools):
             for number, line in enumerate(file.read_text().split("\n"), 1)
             if (match := re.match(r"\s*([\w.]+) *@?=", line))
         }
-        return "".join(
+        files = "".join(f"#\t{file}\n" for file in self.files)
+        return files + "".join(
             f"{name} = {' '.join(value.split())}\n # at: {sources.get(name, '<Default>')}\n"
             for name, value in values.items()
             if value or "." not in name

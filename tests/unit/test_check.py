@@ -115,6 +115,11 @@ def test_cgroups_turned_back_on_under_managed_hooks_are_the_hazard(tmp_path):
     assert_only(found(site, "hook-hazard"), "hook-hazard", "critical", "Remove STARTER.BASE_CGROUP")
 
 
+def test_our_own_wrapper_named_as_the_sites(tmp_path):
+    line = "USER_JOB_WRAPPER = $(CONDOR_HOOKS_DIR)/job-wrapper"
+    assert_only(found(make_site(tmp_path, after=line)), "site-wrapper", "critical", "run itself")
+
+
 def test_every_knob_that_a_site_can_set_has_a_rule(tmp_path):
     shipped = make_site(tmp_path, service=True).tools.files
     text = "".join(file.read_text() for file in shipped)

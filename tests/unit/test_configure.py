@@ -46,7 +46,7 @@ def snapshot(folder):
 )
 def test_the_profile_suits_the_node(node, service, profile, why):
     usual = {"is_root": True, "cgroup_version": 2, "has_gpus": False, "version": (25, 0, 13)}
-    choice = profiles.choose(SimpleNamespace(**{**usual, **node}), None, service)
+    choice = profiles.choose(SimpleNamespace(has_condor=True, **{**usual, **node}), None, service)
     assert (choice.profile, choice.service) == (profile, service and profile != "unprivileged")
     assert why in choice.why
 
