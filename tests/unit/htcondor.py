@@ -21,6 +21,11 @@ def evaluate(name, my, target):
     return None if value is classad2.Value.Undefined else value
 
 
+def _knob(subsystem, name):
+    # Unlike a daemon, the bindings miss a knob that is set only with the prefix.
+    return str(htcondor2.param.get(name, htcondor2.param.get(f"{subsystem}.{name}", "")))
+
+
 def read_config(root_file, files):
     """For each subsystem, the expanded value of every knob that `files` set and of a few more;
     and the reader's complaints. It is global and may exit on an error, so it runs in a child."""
@@ -35,7 +40,7 @@ def read_config(root_file, files):
         for subsystem in SUBSYSTEMS:
             htcondor2.set_subsystem(subsystem, getattr(htcondor2.SubsystemType, subsystem.title()))
             htcondor2.reload_config()
-            found[subsystem] = {name: str(htcondor2.param.get(name, "")) for name in names}
+            found[subsystem] = {name: _knob(subsystem, name) for name in names}
         os.write(output.fileno(), json.dumps(found).encode())
 
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
