@@ -103,12 +103,13 @@ def _how_to_open(node: Node, paths: list[Path]) -> str:
 def wrapper_starts(node: Node) -> Iterator[Finding]:
     why = apply.why_wrapper_fails(node.wrapper)
     if not why:
-        yield ok(f"{jobuser.name()} can start the wrapper.")
+        yield ok(f"User {jobuser.name()} can start the wrapper.")
         return
     launcher = node.launcher
     needed = [node.wrapper, *([launcher.python, *launcher.import_path] if launcher else [])]
     yield critical(
-        f"{jobuser.name()} cannot start {node.wrapper}, so jobs fail or run unsupervised: {why}",
+        f"User {jobuser.name()} cannot start {node.wrapper}, so jobs fail or run "
+        f"unsupervised: {why}",
         _how_to_open(node, needed) if launcher else node.configure_execute(),
     )
 
@@ -125,7 +126,7 @@ def _site_wrapper_problems(node: Node) -> Iterator[Finding]:
     if knob.value and apply.run_as_job_user(can_run).returncode:
         closed = _first_closed([Path(knob.value)])
         yield critical(
-            f"{jobuser.name()} cannot execute the site's wrapper {knob.value} ({knob.where}), "
+            f"User {jobuser.name()} cannot execute the site's wrapper {knob.value} ({knob.where}), "
             "so no job starts.",
             f"chmod o+rx {closed}" if closed else f"Correct {knob.name}, then run condor_reconfig.",
         )

@@ -98,11 +98,12 @@ def _on_v2(node: Node, tree: cgroups.Hierarchy) -> Finding:
     why = why_nesting_fails(home)
     if why:
         return critical(
-            f"{jobuser.name()} cannot use a cgroup delegated in {home.path} ({why}), {_UNWATCHED}.",
+            f"User {jobuser.name()} cannot use a cgroup delegated in {home.path} ({why}), "
+            f"{_UNWATCHED}.",
             "Use Linux 5.2 or later, and let no security module or cgroup.max.depth stop a job's "
             "user from making cgroups there.",
         )
-    return ok(f"{jobuser.name()} can set and watch a memory limit in a delegated cgroup.")
+    return ok(f"User {jobuser.name()} can set and watch a memory limit in a delegated cgroup.")
 
 
 def delegation(node: Node) -> Iterator[Finding]:

@@ -80,7 +80,7 @@ def pid_namespace(node: Node) -> Iterator[Finding]:
         return
     why = why_no_namespace()
     if not why:
-        yield ok(f"{jobuser.name()} can start a job in a PID namespace of its own.")
+        yield ok(f"User {jobuser.name()} can start a job in a PID namespace of its own.")
     elif _says(node, "CONDOR_HOOKS_PID_NAMESPACE", "false", "no", "0"):
         yield ok(f"PID namespaces are off by the site's choice, and would not work ({why}).")
     else:
@@ -88,6 +88,6 @@ def pid_namespace(node: Node) -> Iterator[Finding]:
         effect = "go back to the queue" if required else "run without one"
         yield Finding(
             Status.CRITICAL if required else Status.WARNING,
-            f"{jobuser.name()} cannot make a PID namespace ({why}), so jobs {effect}.",
+            f"User {jobuser.name()} cannot make a PID namespace ({why}), so jobs {effect}.",
             remedy(why),
         )

@@ -33,7 +33,7 @@ def _problems(node: Node) -> Iterator[Finding]:
         effect = "the node takes no jobs" if managed else "verdicts do not name a signal's sender"
         yield Finding(
             Status.CRITICAL if managed else Status.WARNING,
-            f"For {jobuser.name()}, {answer['silent']}, so {effect}.",
+            f"For user {jobuser.name()}, {answer['silent']}, so {effect}.",
             f"Run condor_reconfig, on which the master starts it. If it stays down, see {log}.",
         )
         return
@@ -60,4 +60,6 @@ def _problems(node: Node) -> Iterator[Finding]:
 
 
 def health(node: Node) -> list[Finding]:
-    return or_else(_problems(node), f"The node service answers {jobuser.name()} and is healthy.")
+    return or_else(
+        _problems(node), f"The node service is healthy, and answers user {jobuser.name()}."
+    )

@@ -50,7 +50,7 @@ def test_a_healthy_node_passes_every_real_trial(pool):
     status, passed, problems = check(pool)
     assert (status, problems) == (0, {})
     assert passed.keys() >= CAPABILITIES | {"launchers", "submit-file", "schedd"}
-    assert passed["delegation"].startswith("nobody can set and watch a memory limit")
+    assert passed["delegation"].startswith("User nobody can set and watch a memory limit")
     assert pool.sh("find /sys/fs/cgroup -name 'condor-hooks-check-*' 2>/dev/null; true") == ""
 
 
@@ -93,7 +93,7 @@ def test_a_user_is_told_which_sysctl_forbids_namespaces(pool):
     status, passed, problems = check(pool, forbid, skips, "alice")
     assert (status, list(problems)) == (1, ["namespace"])
     assert "sysctl -w user.max_user_namespaces=15000" in problems["namespace"]
-    assert passed["wrapper"] == "alice can start the wrapper."
+    assert passed["wrapper"] == "User alice can start the wrapper."
 
 
 @on("nested")
