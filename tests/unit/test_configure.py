@@ -68,8 +68,10 @@ def test_dry_run_write_repeat_and_undo(configure, tmp_path, role):
     assert "Nothing to change" in configure(*role).out
     assert "Would remove" in configure(*role, "--undo", "--dry-run").out
     assert snapshot(tmp_path) == written
-    assert json.loads(configure(*role, "--undo", "--json").out)["removed"] == planned[-1:]
-    assert sorted(map(str, snapshot(tmp_path))) == sorted(planned[:-1])  # running jobs use them
+    launchers = planned[:-1] if role[0] == "execute" else []  # running jobs still use them
+    removed = json.loads(configure(*role, "--undo", "--json").out)["removed"]
+    assert sorted(removed + launchers) == sorted(planned)
+    assert sorted(map(str, snapshot(tmp_path))) == sorted(launchers)
     assert "Nothing to change" in configure(*role, "--undo").out
 
 

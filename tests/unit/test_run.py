@@ -10,6 +10,9 @@ from contextlib import contextmanager
 
 import pytest
 
+from condor_hooks.kernel import procfs
+from condor_hooks.supervisor.delivery import Delivery
+
 RUN = [sys.executable, "-m", "condor_hooks", "run"]
 DEADLINE_S = 60
 shells = pytest.mark.parametrize("shell", ["bash", "dash"])
@@ -250,3 +253,18 @@ def test_a_signal_that_the_job_sends_to_its_own_group_is_not_from_outside():
     ad = verdict(done.stderr)
     assert done.returncode == -signal.SIGTERM
     assert (ad["ChirpExitClass"], ad["ChirpExitVerified"]) != ("ExternalKill", True)
+
+
+def test_a_program_that_one_walk_of_the_tree_misses_keeps_its_grace_period():
+    """If its shell dies during the walk, it moves from a list of children that is yet to be read
+    to one that has been read."""
+    code = "import signal; signal.signal(15, lambda *_: None); print(flush=True); input()"
+    command = [sys.executable, "-IS", "-c", code]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as saver:
+        saver.stdout.readline()
+        tree = [procfs.process(saver.pid)]
+        delivery = Delivery(signal.SIGTERM, "auto", saver.pid, stops_job=True)
+        delivery.begin(tree, 0)
+        deserves_time = [delivery.advance(seen, 0) for seen in ([], tree)]
+        saver.communicate(b"\n")
+    assert deserves_time == [True, True]
