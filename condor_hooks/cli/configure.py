@@ -90,13 +90,17 @@ class _Outcome:
         click.echo("\n".join(lines + facts["notes"]))
 
 
-def _refuse_to_hide_site_wrapper(site: Site) -> None:
-    prefixed = site.knob("STARTER.USER_JOB_WRAPPER")
-    if prefixed and f"/{render.LAUNCHER_FOLDER}/" not in prefixed:
-        raise UserError(
-            f"STARTER.USER_JOB_WRAPPER is {prefixed}, which we would replace: "
-            "set it as USER_JOB_WRAPPER, without the prefix, and it will run inside ours"
-        )
+def _refuse_conflicts(site: Site) -> None:
+    ours = f"/{render.LAUNCHER_FOLDER}/"
+    for name, value in site.starter_overrides.items():
+        if ours not in value:
+            raise UserError(
+                f"STARTER.{name} is {value}, which we would replace: "
+                f"set it as {name}, without the prefix, and it will run as well as ours"
+            )
+    wrapper = site.knob("USER_JOB_WRAPPER")
+    if ours in wrapper and wrapper.endswith("/job-wrapper"):
+        raise UserError("USER_JOB_WRAPPER names our own wrapper, which would run twice: unset it")
 
 
 @command.command()
@@ -134,7 +138,7 @@ def execute(
             )
         outcome.show(as_json)
         return
-    _refuse_to_hide_site_wrapper(site)
+    _refuse_conflicts(site)
     choice = profiles.choose(site, profile, not no_service)
     outcome.facts.update(profile=choice.profile, service=choice.service, why=choice.why)
     *launchers, config = render.execute_files(site, choice, folder)

@@ -63,6 +63,14 @@ class Site:
         )
 
     @cached_property
+    def starter_overrides(self) -> dict[str, str]:
+        """The wrapper and the hooks that are set with the STARTER. prefix, as ours are."""
+        dump = self.output("condor_config_val", "-dump", "_HOOK_")
+        hooks = re.findall(r"^STARTER\.(\w+_HOOK_(?:PREPARE_JOB|JOB_EXIT)) *=", dump, re.I | re.M)
+        values = {name: self.knob(f"STARTER.{name}") for name in ("USER_JOB_WRAPPER", *hooks)}
+        return {name: value for name, value in values.items() if value}
+
+    @cached_property
     def cgroup_version(self) -> int:
         """0 if no memory controller is mounted."""
         tree = cgroups.hierarchy("memory")

@@ -46,6 +46,11 @@ def process(pid: int) -> Process | None:
     return Process(stat) if stat else None
 
 
+def is_alive(identity: tuple[int, int]) -> bool:
+    found = process(identity[0])
+    return found is not None and found.identity == identity and found.alive
+
+
 def all_processes() -> list[Process]:
     found = (process(int(name)) for name in os.listdir("/proc") if name.isdecimal())
     return [one for one in found if one]

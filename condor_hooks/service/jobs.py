@@ -9,8 +9,6 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from condor_hooks.kernel import procfs
-
 if TYPE_CHECKING:
     from condor_hooks.service.lineage import Kin
 
@@ -19,11 +17,6 @@ FORMAT = 1
 _IN_MEMORY = {"stored": False}
 
 log = logging.getLogger(__name__)
-
-
-def is_alive(identity: tuple[int, int]) -> bool:
-    process = procfs.process(identity[0])
-    return process is not None and process.identity == identity and process.alive
 
 
 @dataclass(eq=False)

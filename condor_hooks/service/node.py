@@ -10,9 +10,10 @@ from pathlib import Path
 from condor_hooks.condor.tools import ToolError
 from condor_hooks.kernel import files, procfs
 from condor_hooks.kernel.cgroups import Cgroup
+from condor_hooks.kernel.procfs import is_alive
 from condor_hooks.service import startd
 from condor_hooks.service.escapes import Escapes
-from condor_hooks.service.jobs import Jobs, NodeJob, is_alive
+from condor_hooks.service.jobs import Jobs, NodeJob
 from condor_hooks.service.lineage import real_uid
 from condor_hooks.service.startd import Allowance
 from condor_hooks.service.tree import Tree

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from condor_hooks import __version__
 from condor_hooks.condor.ads import Ad, Value
 from condor_hooks.kernel import procfs
+from condor_hooks.kernel.procfs import is_alive
 from condor_hooks.service import startd
-from condor_hooks.service.jobs import NodeJob, is_alive
+from condor_hooks.service.jobs import NodeJob
 from condor_hooks.service.node import Node
 from condor_hooks.verdict import rules
 

@@ -112,6 +112,7 @@ class Tracer:
         # With these two the kernel stops our tracing even if we die by SIGKILL.
         files.write(f"{folder}/trace_options", "disable_on_free")
         self._open(f"{folder}/free_buffer", os.O_WRONLY)
+        files.try_write(f"{folder}/trace_options", "norecord-cmd")  # a cost at each task switch
         files.write(f"{folder}/buffer_size_kb", _BUFFER_KB_PER_CPU)
         files.try_write(f"{folder}/trace_clock", "mono")  # to order signals from different CPUs
         files.write(f"{folder}/{_SIGNAL_EVENT}/filter", _SIGNAL_FILTER)

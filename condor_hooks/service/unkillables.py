@@ -73,7 +73,7 @@ class Unkillables:
         stuck = []
         for identity, leftover in list(self._watched.items()):
             process = procfs.process(identity[0])
-            if not process or process.identity != identity or not process.alive:
+            if not process or not procfs.is_alive(identity):
                 del self._watched[identity]
             elif time.monotonic() - leftover.since > _DYING_S:
                 # An init that waits for a stuck member is no second problem.

@@ -9,8 +9,9 @@ from typing import TypeVar
 
 from condor_hooks.condor.ads import Value
 from condor_hooks.kernel import cgroups, files, mounts, procfs
+from condor_hooks.kernel.procfs import is_alive
 from condor_hooks.service import senders
-from condor_hooks.service.jobs import Jobs, NodeJob, is_alive
+from condor_hooks.service.jobs import Jobs, NodeJob
 from condor_hooks.service.kernellog import WHOLE_NODE, KernelLog, OomKill
 from condor_hooks.service.lineage import Kin, Lineage
 from condor_hooks.service.procevents import ProcEvents

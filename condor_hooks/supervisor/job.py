@@ -35,9 +35,11 @@ class Job:
         self.exec_errno = 0
         self.killed = 0  # how many we reaped that had died of SIGKILL
         self.largest_killed = (0, "")
+        self._callers: set[tuple[int, int]] = set()  # children from before our exec
 
     def start(self, no_namespace_because: str, require_namespace: bool = False) -> None:
         libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
+        self._callers = {one.identity for one in procfs.descendants(os.getpid())}
         if os.getpid() == 1:
             self.namespace = STARTER
         else:
@@ -89,6 +91,10 @@ class Job:
             self._inherited.become(self.command, self._search_path)
         except OSError as error:
             reaping.report(reports, reaping.NO_EXEC, error.errno or 0)
+        except ValueError:  # Python refuses an empty name before the kernel can
+            import errno
+
+            reaping.report(reports, reaping.NO_EXEC, errno.ENOENT)
         os._exit(_NO_EXEC_EXIT_CODE)
 
     def _await_start(self) -> None:
@@ -145,7 +151,16 @@ class Job:
 
     def processes(self) -> list[procfs.Process]:
         """The job's living processes, parents first."""
-        return [one for one in procfs.descendants(os.getpid()) if one.pid != self.init_pid]
+        # A walk misses the children of a process that dies during it, so "none" is checked.
+        return self._walk() or self._walk()
+
+    def _walk(self) -> list[procfs.Process]:
+        tree = procfs.descendants(os.getpid())
+        others: set[int] = set()
+        for one in tree:
+            if one.identity in self._callers or one.parent in others:
+                others.add(one.pid)
+        return [one for one in tree if one.pid != self.init_pid and one.pid not in others]
 
     def isolation(self, cgroup_kind: str) -> str:
         def part(name: str, value: str, why: str) -> str:

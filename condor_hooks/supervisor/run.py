@@ -77,6 +77,8 @@ class Run:
 
     def refuse(self, why: str) -> bool:
         """Send the job back to the queue unstarted; false if the policy did not answer."""
+        if self._publisher.history.in_a_row(rules.UNKNOWN) >= rules.MAX_REFUSALS:
+            return self._conclude_unstarted(Evidence(start_error=why, refusal=why))
         return self._conclude_unstarted(Evidence(refusal=why))
 
     def fail_to_start(self, number: int) -> None:

@@ -168,8 +168,8 @@ class Supervision:
             return
         tree = self.job.processes()
         if meaning == FOREIGN:
-            own = next((process for process in tree if process.pid == sender_pid), None)
-            self._senders[number] = _describe(sender_pid, sender_uid, own is not None)
+            own = next((process for process in tree if _is_known_as(process.pid, sender_pid)), None)
+            self._senders[number] = _describe(own.pid if own else sender_pid, sender_uid, bool(own))
             if own and own.group == os.getpgrp():
                 return  # `kill 0` in a job that shares our process group
         else:
@@ -240,6 +240,11 @@ class Supervision:
             if e.survives_oom:
                 e.oom_victim = self.memory.vanished_victim or e.oom_victim
         return e
+
+
+def _is_known_as(pid: int, sender_pid: int) -> bool:
+    """Some kernels, such as 6.1, name a sender by the PID that it has in its own namespace."""
+    return pid == sender_pid or str(sender_pid) in procfs.status(pid).get("NSpid", "").split()
 
 
 def _cannot_take_signals(pid: int) -> bool:

@@ -30,6 +30,8 @@ def _out_of_memory(e: Evidence, action: str) -> str:
     if e.limit_mb and e.tmpfs_mb * 2 >= e.limit_mb:
         text += f" Files in tmpfs (such as /dev/shm) took {e.tmpfs_mb} MB of that limit."
     suggested = rules.suggested_memory_mb(rules.OUT_OF_MEMORY, e)
+    if suggested is None:
+        return f"{text} Ask for more memory."
     if action == rules.HOLD:
         return f"{text} Raise RequestMemory to {suggested} with condor_qedit, then condor_release."
     return f"{text} Ask for {suggested} MB next time."
@@ -91,7 +93,8 @@ def _exited(e: Evidence, _action: str) -> str:
 
 
 def _start_failed(e: Evidence, _action: str) -> str:
-    return f"The job could not be started: {e.start_error}. Check the executable."
+    step = "Tell the node's administrator" if e.refusal else "Check the executable"
+    return f"The job could not be started: {e.start_error}. {step}."
 
 
 def _unknown(e: Evidence, _action: str) -> str:

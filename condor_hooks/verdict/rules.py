@@ -26,6 +26,7 @@ REQUEUE = "requeue"
 NO_ACTION = "none"
 
 MAX_REQUEUES = 5
+MAX_REFUSALS = 9  # to start a job without its memory limit; then it is StartFailed
 MEMORY_HOLD_SUBCODE = 102
 
 _SAMPLED_ENOUGH_S = 60

@@ -18,7 +18,7 @@ def wait_for(probe, what, seconds=DEADLINE_S):
     while not (found := probe()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(0.7)
+        time.sleep(1)
     return found
 
 
@@ -29,7 +29,10 @@ class Guest:
         # /dev/kvm can look usable and still hang a nested guest, so we never probe for it.
         kvm = os.environ.get("CONDOR_HOOKS_KVM") == "1"
         # Under emulation the kernel distrusts the TSC, and falls back to a clock that is very slow.
-        speed = "tsc=reliable mitigations=off norandmaps init_on_alloc=0 nowatchdog"
+        speed = (
+            "tsc=reliable mitigations=off norandmaps init_on_alloc=0 nowatchdog apparmor=0 audit=0 "
+            "transparent_hugepage=never hardened_usercopy=off randomize_kstack_offset=off"
+        )
         kernel_line = f"console=ttyS0 quiet panic=-1 {speed} cgroups={cgroups}"
         command = [
             "qemu-system-x86_64", "-accel", "kvm" if kvm else "tcg", "-smp", str(cpus),

@@ -39,13 +39,18 @@ SINGULARITY =
 JAVA =
 CONDOR_FSYNC = false
 MASTER_BACKOFF_CONSTANT = 1
-NEGOTIATOR_INTERVAL = 3
-NEGOTIATOR_CYCLE_DELAY = 1
-NEGOTIATOR_MIN_INTERVAL = 1
-SCHEDD_INTERVAL = 3
-SCHEDD_MIN_INTERVAL = 1
-PERIODIC_EXPR_INTERVAL = 3
-UPDATE_INTERVAL = 5
+COLLECTOR_QUERY_WORKERS = 0
+SCHEDD_QUERY_WORKERS = 0
+NEGOTIATOR_INTERVAL = 6
+NEGOTIATOR_CYCLE_DELAY = 2
+NEGOTIATOR_MIN_INTERVAL = 2
+SCHEDD_INTERVAL = 6
+SCHEDD_MIN_INTERVAL = 2
+PERIODIC_EXPR_INTERVAL = 4
+PERIODIC_EXPR_TIMESLICE = 0.2
+UPDATE_INTERVAL = 15
+PID_SNAPSHOT_INTERVAL = 60
+MAIL = /bin/true
 STARTER_LOG_NAME_APPEND = JobId
 MAX_DEFAULT_LOG = 100 Mb
 """
@@ -120,9 +125,8 @@ class Pool:
             if site.service:
                 self.wait_for_machine("CondorHooksServiceUp", True)
         except TimeoutError as error:
-            raise TimeoutError(
-                f"{error}\n{self.sh(f'tail -n 8 {self.log_dir}/{{Master,Start,CondorHooks}}Log; true')}"
-            ) from None
+            logs = self.run(f"cd {self.log_dir}; tail -n 8 {{Master,Start,CondorHooks}}Log").stdout
+            raise TimeoutError(f"{error}\n{logs}") from None
         self.version = tuple(map(int, self.sh("condor_version").split()[1].split(".")))
 
     def run(self, command, user=None, **options):
@@ -171,7 +175,7 @@ class Pool:
         if not script.startswith("#!"):
             script = (
                 f"#!/bin/bash\nexport PATH\nCASE={folder}\necho run >>$CASE/runs\n"
-                "await() { until [ -e $CASE/$1 ]; do sleep 1; done; }\n"
+                "await() { until [ -e $CASE/$1 ]; do read -t 1 <>/run/silence; done; true; }\n"
                 "again() { [ $(wc -l <$CASE/runs) -gt 1 ]; }\n"
                 f"{script}\n"
             )

@@ -8,6 +8,7 @@ item only waits for its own outcome and reports it.
 import shutil
 import subprocess
 import threading
+import time
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
@@ -86,14 +87,16 @@ class Runner:
     def _run(self, item, pool):
         if self._stopping.is_set():
             return
-        outcome = self.outcomes[item]
+        outcome, began, trouble = self.outcomes[item], time.monotonic(), ""
         try:
             outcome.set_result(item.obj(**{**item.callspec.params, "pool": pool}))
         except BaseException as error:
             outcome.set_exception(error)
-            # pytest gives the causes only at its end, which may be twenty minutes away.
-            with open(LOGS / "failures", "a") as failures:
-                failures.write(f"{item.name}\n{traceback.format_exc(limit=3)}\n")
+            trouble = traceback.format_exc(limit=3)
+        # pytest reports in order, and gives causes only at its end, many minutes away.
+        with open(LOGS / "progress", "a") as progress:
+            took = time.monotonic() - began
+            progress.write(f"{time.strftime('%T')} {took:3.0f} s {item.name}\n{trouble}")
 
     def stop(self):
         self._stopping.set()

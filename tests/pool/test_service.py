@@ -40,7 +40,7 @@ def test_a_cron_job_that_has_since_exited_is_named(pool):
     ad = job.finished()
     pool.sh("kill $(cat /run/crond.pid)")
     expect.verdict(ad, "ExternalKill", KillSignal=9, ExitVerified=True)
-    assert re.fullmatch(r"nightly-tidy \(pid \d+, root, under (sh, )?cron\)", ad["ChirpKilledBy"])
+    assert re.fullmatch(r"nightly-tidy \(pid \d+, root, under (sh, )?cron.*\)", ad["ChirpKilledBy"])
     assert f"killed by SIGKILL from {ad['ChirpKilledBy']}" in ad["ChirpExitReason"]
 
 

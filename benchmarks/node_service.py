@@ -1,0 +1,106 @@
+"""What the node service costs, and how soon a hold comes. Run: python -m benchmarks.node_service
+
+The service may run only in the guest, where emulation slows everything down. So the same piece of
+work is timed there and on this machine, and the CPU figure is given both raw and scaled by that.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.guest import image
+from tests.guest.machine import wait_for
+from tests.guest.pool import HELD, Pool, Site
+
+IDLE_JOBS = 64
+WATCH_S = 45
+# Reading small kernel files from Python, as the idle service does.
+YARDSTICK = """
+import os, time
+began = time.process_time()
+for _ in range(3000):
+    fd = os.open("/proc/self/stat", os.O_RDONLY)
+    {int(word) for word in os.read(fd, 999).decode().split()[3:9]}
+    os.close(fd)
+print(time.process_time() - began)
+"""
+FORKS = """exec perl -e '$| = 1; open R, qq(>$ARGV[0]/ready); $began = time;
+    until (-e qq($ARGV[0]/stop)) { fork or exit; wait; $n++ } print $n / (time - $began)' $CASE"""
+
+
+def seconds_to_hold(pool):
+    """After the starter's first update, so that a whole interval may lie ahead."""
+    job = pool.submit("echo >$CASE/ready; await go; exec hog 100")
+    job.wait_for_file("ready")
+    job.wait(lambda: "Image size" in job.file("log"), "the first update")
+    job.touch("go")
+    job.wait(lambda: "Killed process" in pool.sh("dmesg | tail -n 3"), "the kill")
+    began = time.monotonic()
+    job.wait_for_event(HELD)
+    return time.monotonic() - began
+
+
+def hold_without_service(built, folder):
+    pool = Pool(built, Site("plain", execute="--no-service", submit=False), folder)
+    try:
+        print(f"OOM to hold, default settings, no service: {seconds_to_hold(pool):.0f} s")
+    finally:
+        pool.close()
+
+
+def idle_cost(pool):
+    folder = pool.new_folder()
+    description = (
+        "executable = /bin/sleep\narguments = 3600\nrequest_memory = 16\nrequest_disk = 1M"
+    )
+    pool.guest.write(f"{folder}/idle", f"{description}\nqueue {IDLE_JOBS}\n", "alice")
+    pool.sh(f"cd {folder}; condor_submit idle", "alice")
+    count = "grep -l job- /run/condor-hooks/jobs/*.json | wc -l"
+    wait_for(lambda: int(pool.run(count).stdout) >= IDLE_JOBS, "the jobs", seconds=1200)
+    wait_for(lambda: pool.guest.read("/proc/loadavg").split()[3][:2] in ("1/", "2/"), "quiet")
+    pid = pool.sh("pgrep -x condor-hooks-d").strip()
+
+    def cpu_s():
+        return int(pool.guest.read(f"/proc/{pid}/schedstat").split()[0]) / 1e9
+
+    before = cpu_s()
+    time.sleep(WATCH_S)
+    share = 100 * (cpu_s() - before) / WATCH_S
+    here = float(subprocess.check_output([sys.executable, "-c", YARDSTICK]))
+    slowdown = float(pool.sh("python3 -", stdin=YARDSTICK)) / here
+    resident = int(re.search(r"VmHWM:\s+(\d+)", pool.guest.read(f"/proc/{pid}/status"))[1]) / 1024
+    print(f"service, {IDLE_JOBS} idle jobs: {resident:.0f} MB at most, {share:.1f}% of a core")
+    print(f"  the guest is {slowdown:.0f} times slower; scaled: {share / slowdown:.2f}% of a core")
+    return slowdown
+
+
+def beside_a_fork_storm(pool, slowdown):
+    storm = pool.submit(FORKS)
+    victim = pool.submit("exec hog 1 0 $CASE/ready")
+    storm.wait_for_file("ready"), victim.wait_for_file("ready")
+    pool.sh(f"/bin/kill -9 {victim.pids()['hog']}")
+    killer = victim.finished().get("ChirpKilledBy")
+    storm.touch("stop")
+    storm.finished()
+    rate = float(storm.file("out"))
+    print(f"beside {rate:.0f} forks a second (scaled: {rate * slowdown:.0f}), killer: {killer}")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as threads:
+        built = image.build(folder)
+        other = threads.submit(hold_without_service, built, folder)
+        pool = Pool(built, Site("managed", execute="--profile managed", cpus=2), folder)
+        try:
+            print(f"OOM to hold, with the service: {seconds_to_hold(pool):.0f} s")
+            other.result()
+            beside_a_fork_storm(pool, idle_cost(pool))
+        finally:
+            pool.close()
+
+
+if __name__ == "__main__":
+    main()
