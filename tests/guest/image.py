@@ -20,9 +20,11 @@ PROJECT = Path(__file__).resolve().parents[2]
 INSIDE = Path(__file__).with_name("inside")
 PREFIX = "opt/condor-hooks"
 
+SUITE = os.environ.get("CONDOR_HOOKS_SUITE", "trixie")
+HAS_APPTAINER = SUITE == "sid"  # no other Debian release packages it
 PACKAGES = (
     "python3", "python3-venv", "procps", "util-linux", "mount", "iproute2", "e2fsprogs", "cron",
-    "openssh-server", "openssh-client", "apptainer", "busybox-static",
+    "openssh-server", "openssh-client",
 )  # fmt: skip
 # Trixie's own kernel has no v1 memory controller.
 KERNEL_SUITE, KERNEL_PACKAGE = "bookworm", "linux-image-cloud-amd64"
@@ -107,7 +109,7 @@ def _build_kernel(folder):
     (folder / "initrd").write_bytes(archive)
 
 
-def _build_system(folder, suite, packages, debs):
+def _build_system(folder, packages, debs):
     if (folder / "system.img").exists():
         return
     folder.mkdir(exist_ok=True)
@@ -120,7 +122,7 @@ def _build_system(folder, suite, packages, debs):
         options.append(f"--customize-hook=chroot \"$1\" sh -c '{install}'")
     else:
         options.append("--include=condor")
-    _run("mmdebstrap", "--variant=apt", *options, suite, tree, root=True)
+    _run("mmdebstrap", "--variant=apt", *options, SUITE, tree, root=True)
     _disk(tree, folder / "system.img", "6G")
 
 
@@ -152,29 +154,28 @@ def _install_product(folder, wheel):
     _run("chmod", "-R", "a+rX", tree / "opt", root=True)
 
 
-def build(workdir, say=print, extra_packages=()):
+def build(workdir, say=print):
     """The product's disk is made anew in `workdir` each time; the rest comes from the cache."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "condor-hooks"
     cache = Path(os.environ.get("CONDOR_HOOKS_CACHE") or default).resolve()
-    suite = os.environ.get("CONDOR_HOOKS_SUITE", "trixie")
     debs = []
     if deb_folder := os.environ.get("CONDOR_HOOKS_DEBS"):
         debs = sorted(Path(deb_folder).resolve().glob("*.deb"))
         if not debs:
             raise RuntimeError(f"CONDOR_HOOKS_DEBS: there is no .deb file in {deb_folder}")
-    packages = (*PACKAGES, *extra_packages)
+    packages = (*PACKAGES, "apptainer", "busybox-static") if HAS_APPTAINER else PACKAGES
     kernel = cache / f"kernel-{_digest(KERNEL_PACKAGE, MODULES, INITRD_SCRIPT)}"
-    system = cache / f"{suite}-{_digest(packages, [(d.name, d.stat().st_size) for d in debs])}"
+    system = cache / f"{SUITE}-{_digest(packages, [(d.name, d.stat().st_size) for d in debs])}"
     cache.mkdir(parents=True, exist_ok=True)
 
     with open(cache / "lock", "w") as lock, tempfile.TemporaryDirectory() as wheels:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (system / "system.img").exists():
-            say(f"Building a Debian {suite} guest with HTCondor in {cache} (once)")
+            say(f"Building a Debian {SUITE} guest with HTCondor in {cache} (once)")
         with ThreadPoolExecutor() as threads:
             steps = [
                 threads.submit(_build_kernel, kernel),
-                threads.submit(_build_system, system, suite, packages, debs),
+                threads.submit(_build_system, system, packages, debs),
                 threads.submit(_pip, "wheel", "--no-deps", "--wheel-dir", wheels, PROJECT),
             ]
             for step in steps:

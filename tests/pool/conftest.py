@@ -38,8 +38,10 @@ def _is_alone(item):
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     order = [None, *SITES]
+    config.hook.pytest_deselected(items=[item for item in items if _site_of(item) not in order])
+    items[:] = [item for item in items if _site_of(item) in order]
     items.sort(key=lambda item: (order.index(_site_of(item)), _is_alone(item)))
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.guest.image import HAS_APPTAINER
 from tests.guest.pool import Site
 
 on = pytest.mark.on
@@ -84,7 +85,7 @@ echo 'STARTER.USER_JOB_WRAPPER = /etc/condor-hooks/slices' >/etc/condor/config.d
 """
 
 _ALL = (
-    Site("nested", execute="--no-service", config=QUICK_UPDATES),
+    Site("nested", execute="--no-service", config=QUICK_UPDATES + WORKLOADS),
     Site("nested-service", config=NO_UPDATES + HOLDS_ON_ANY_PREEMPTION),
     Site(
         "managed-v2",
@@ -121,15 +122,12 @@ _ALL = (
     Site(
         "slices", execute="--no-service", config=QUICK_UPDATES + "BASE_CGROUP =\n", prepare=SLICES
     ),
-    Site(
-        "workloads",
-        execute="--no-service",
-        config=QUICK_UPDATES + APPTAINER + WORKLOADS,
-        prepare=CONTAINER_IMAGE,
-    ),
     Site("personal", personal=True, config=QUICK_UPDATES),
 )
-SITES = {site.name: site for site in _ALL}
+_CONTAINERS = Site(
+    "containers", execute="--no-service", config=QUICK_UPDATES + APPTAINER, prepare=CONTAINER_IMAGE
+)
+SITES = {site.name: site for site in (*_ALL, *[_CONTAINERS] * HAS_APPTAINER)}
 
 MANAGED = ("managed-v2", "managed-v1")
 WITH_SERVICE = ("nested-service", *MANAGED)

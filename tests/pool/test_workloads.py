@@ -13,7 +13,7 @@ def _output(pool, script, **options):
     return job.file("out"), ad["ChirpIsolation"]
 
 
-@on("workloads")
+@on("nested")
 def test_ssh_reads_a_config_that_root_has_included(pool):
     pool.sh(
         "echo 'Include /etc/ssh/deeper' >/etc/ssh/ssh_config.d/site.conf\n"
@@ -28,21 +28,21 @@ def test_ssh_reads_a_config_that_root_has_included(pool):
     assert (out, isolation) == ("bob\n", "namespace=own, cgroup=nested-v2")
 
 
-@on("workloads")
+@on("nested")
 def test_chgrp_to_a_secondary_group(pool):
     out, isolation = _output(pool, "touch f; chgrp users f; stat -c %G f", user="carol")
     assert out == "users\n"
     assert isolation.startswith("namespace=none (the user has secondary groups)")
 
 
-@on("workloads")
+@on("nested")
 def test_a_gpu_job_sees_the_hosts_pids(pool):
     out, isolation = _output(pool, "pgrep -xc condor_startd", extra="request_gpus = 1")
     assert out == "1\n"
     assert isolation.startswith("namespace=none (GPU tools")
 
 
-@on("workloads")
+@on("nested")
 def test_jobs_that_name_files_after_their_pids_share_tmp(pool):
     script = "mkdir /tmp/work.$$; bash -c 'mkdir /tmp/work.$$; true'"
     for job in [pool.submit(f"set -e; {script}") for _ in range(2)]:
@@ -50,7 +50,7 @@ def test_jobs_that_name_files_after_their_pids_share_tmp(pool):
     assert len(pool.sh("ls -d /tmp/work.*").split()) == 4
 
 
-@on("workloads")
+@on("nested")
 def test_python_multiprocessing(pool):
     program = (
         "import multiprocessing as m\nwith m.Pool(3) as p: print(sum(p.map(abs, range(-9, 0))))"
@@ -58,13 +58,13 @@ def test_python_multiprocessing(pool):
     assert _output(pool, f"python3 -c '{program}'", memory=128)[0] == "45\n"
 
 
-@on("workloads")
+@on("containers")
 def test_apptainer_called_by_a_job(pool):
     out, isolation = _output(pool, "apptainer -s exec -C /image cat /where", memory=256)
     assert (out, isolation) == ("inside\n", "namespace=own, cgroup=nested-v2")
 
 
-@on("workloads")
+@on("containers")
 def test_the_container_universe_and_ssh_into_it(pool):
     job = pool.submit(
         "#!/bin/sh\ncat /where; touch started; until [ -e go ]; do sleep 1; done; exit 3\n",
