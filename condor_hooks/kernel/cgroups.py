@@ -34,6 +34,12 @@ class Cgroup:
     def exists(self) -> bool:
         return os.path.isdir(self.path)
 
+    def owner(self) -> int | None:
+        try:
+            return os.stat(self.path).st_uid
+        except OSError:
+            return None
+
     def create(self) -> Cgroup:
         os.makedirs(self.path, exist_ok=True)
         if os.stat(self.path).st_mode & 0o777 != 0o755:

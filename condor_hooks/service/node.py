@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -40,7 +39,6 @@ class Node:
         self._startd = startd.Startd(installation.tools())
         self._threads = ThreadPoolExecutor(max_workers=4)
         self._allowances: dict[tuple[int, int], Future[Allowance]] = {}
-        self._placed: set[tuple[int, int]] = set()
         self._unannounced: set[tuple[int, int]] = set()
 
     def close(self) -> None:
@@ -73,10 +71,9 @@ class Node:
         if uid is None or not is_alive(child.identity):
             raise ProcessLookupError(f"pid {child.pid} has gone")
         slot = self.tree.prepare_slot(starter, allowance, uid)
-        if child.identity not in self._placed:
+        if not self.tree.is_placed(child.pid, starter):
             prefix = jobcgroup.SUPERVISOR_PREFIX if supervised else _UNSUPERVISED_PREFIX
             self.tree.place(child.pid, starter, f"{prefix}{child.pid}")
-            self._placed.add(child.identity)
             for process in procfs.descendants(child.pid):
                 self.tree.place(process.pid, starter, f"{prefix}{child.pid}")
         return slot
@@ -91,7 +88,7 @@ class Node:
             found = found.parent
         starters = memory.cgroup_of(starter[0])
         shared = starters is None or starters.path == found.path
-        return "" if shared or os.stat(found.path).st_uid != uid else found.path
+        return "" if shared or found.owner() != uid else found.path
 
     def enrol(self, job: NodeJob) -> None:
         earlier = self.jobs.of_starter(job.starter)
@@ -119,6 +116,8 @@ class Node:
         job.finished = True
         self.witness.repair()
         home = self._escapes.job_cgroup(job)
+        if home and home.parent.owner() != job.uid:
+            home = None  # After a restart of ours, the slot may be another user's by now.
         ours = [home, home.parent.child(f"{jobcgroup.SUPERVISOR_PREFIX}{job.tag}")] if home else []
         strayed = [pid for pid in job.members if real_uid(pid) == job.uid]
         self.unkillables.take([*strayed, *(pid for cgroup in ours for pid in cgroup.all_pids())])
@@ -146,7 +145,6 @@ class Node:
 
     def sweep(self) -> None:
         """For what nobody told us about."""
-        self._placed = set(filter(is_alive, self._placed))
         running = {job.starter for job in self.jobs}
         for starter in (self.tree.slots() | set(self._allowances)) - running:
             if not is_alive(starter):
@@ -167,7 +165,8 @@ class Node:
             job = self.jobs.of_starter(starter.identity)
             for child in [] if job and not job.finished else procfs.children(starter.pid):
                 score = files.read_or_empty(f"/proc/{child.pid}/oom_score_adj")
-                if child.identity in self._placed or int(score or 0) < _JOBS_OOM_SCORE:
+                is_job = int(score or 0) >= _JOBS_OOM_SCORE
+                if not is_job or self.tree.is_placed(child.pid, starter.identity):
                     continue
                 self._unannounced.add(child.identity)
                 try:

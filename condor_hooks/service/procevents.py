@@ -10,6 +10,7 @@ import ctypes
 import errno
 import socket
 import struct
+import threading
 from collections.abc import Iterator
 
 from pyroute2.netlink import NETLINK_CONNECTOR, NLMSG_DONE
@@ -62,6 +63,13 @@ class ProcEvents:
         self.socket.bind((0, cn_proc.CN_IDX_PROC))
         self.socket.setblocking(False)
         self._control(cn_proc.PROC_CN_MCAST_LISTEN)
+        # Inside a PID or user namespace the kernel ignores that without a word, so we try it.
+        trial = threading.Thread()
+        trial.start()
+        trial.join()
+        if not list(self.read()):
+            self.socket.close()
+            raise OSError(errno.EPERM, "the kernel sends none, as inside a container")
 
     def _control(self, action: int) -> None:
         message = cn_proc.proc_event_control()

@@ -12,7 +12,7 @@ from __future__ import annotations
 import os
 import re
 
-from condor_hooks.kernel import cgroups, files
+from condor_hooks.kernel import cgroups, files, mounts
 from condor_hooks.kernel.cgroups import MB, Cgroup
 from condor_hooks.service.startd import Allowance
 
@@ -85,6 +85,11 @@ class Tree:
         slot.enable("memory")
         hand_over(slot, uid)
         return slot
+
+    def is_placed(self, pid: int, starter: tuple[int, int]) -> bool:
+        found = self.memory and self.memory.cgroup_of(pid)
+        slots = self.slot_cgroups(starter)
+        return found is not None and mounts.is_within(found.path, slots[0].path)
 
     def place(self, pid: int, starter: tuple[int, int], leaf: str) -> None:
         slot, *others = self.slot_cgroups(starter)

@@ -104,8 +104,11 @@ class JobCgroup:
 
     def has_kills_in_slot(self) -> bool:
         """HTCondor's own OOM check reads this count, which can include an earlier job's."""
+        counters = self.slot.file("memory.events")
+        if self.slot.version == 1:
+            counters = self.main.file("memory.oom_control")
         try:
-            return files.read_counters(self.slot.file("memory.events")).get("oom_kill", 0) > 0
+            return files.read_counters(counters).get("oom_kill", 0) > 0
         except OSError:
             return False
 

@@ -51,13 +51,16 @@ class Wrapper:
         self._status_file = ""
 
     def main(self) -> NoReturn:
+        """No exception gets out: the launcher would answer it by starting the job a second time."""
+        status = _NOT_RUN_STATUS
         try:
             status = self._start_and_supervise()
         except Unfit as why:
             status = self._refuse(str(why))
         except Exception as bug:
             status = self._survive(bug)
-        ending.act_out(status, self._status_file)
+        finally:
+            ending.act_out(status, self._status_file)
 
     def _start_and_supervise(self) -> int:
         self._is_main_job = not self._starter_already_runs_job()

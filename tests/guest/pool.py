@@ -67,7 +67,7 @@ LOCAL_CONFIG_DIR = $(LOCAL_DIR)/config.d
 """
 
 EXECUTED, EVICTED, TERMINATED, SHADOW_EXCEPTION, ABORTED, HELD = 1, 4, 5, 7, 9, 12
-SUSPENDED, RECONNECTED = 10, 23
+FIRST_UPDATE, SUSPENDED, RECONNECTED = 6, 10, 23
 
 
 @dataclass(frozen=True)
@@ -164,6 +164,15 @@ class Pool:
             yield
         finally:
             self.guest.write(path, original, self.owner, 0o755)
+
+    @contextlib.contextmanager
+    def without_module(self, name):
+        path = self.sh(f"echo /opt/condor-hooks/lib/*/site-packages/condor_hooks/{name}").strip()
+        self.sh(f"mv {path} {path}.away")
+        try:
+            yield
+        finally:
+            self.sh(f"mv {path}.away {path}")
 
     def new_folder(self, user="alice"):
         return f"/home/{user}/case{next(self._numbers)}"

@@ -14,10 +14,10 @@ STARTER_UPDATE_INTERVAL = 5
 STARTER_INITIAL_UPDATE_INTERVAL = 5
 POLLING_INTERVAL = 2
 """
-# With it, no update may be needed: these never come while a test runs.
+# With it, no update may be needed. The first tells the startd where the starter is; no other comes.
 NO_UPDATES = """
 STARTER_UPDATE_INTERVAL = 3600
-STARTER_INITIAL_UPDATE_INTERVAL = 3600
+STARTER_INITIAL_UPDATE_INTERVAL = 1
 CONDOR_HOOKS_UPDATE_INTERVAL = 3600
 CONDOR_HOOKS_POLICY_WAIT = 200
 POLLING_INTERVAL = 2

@@ -63,17 +63,23 @@ def test_a_node_whose_wrapper_cannot_start_sends_jobs_back(pool):
 @on("nested", "managed-v2")
 @alone
 def test_a_package_that_cannot_load_costs_no_job_and_no_limit(pool):
-    module = pool.sh(
-        "echo /opt/condor-hooks/lib/*/site-packages/condor_hooks/supervisor/job.py"
-    ).strip()
-    pool.sh(f"mv {module} {module}.away")
-    try:
+    with pool.without_module("supervisor/job.py"):
         job = pool.submit("echo $LD_LIBRARY_PATH; exit 3", extra="environment = LD_LIBRARY_PATH=/x")
         if pool.site.managed:
             job.wait(lambda: "wrapper cannot start on this node" in job.file("log"), "the refusal")
         else:
             job.finished()
-    finally:
-        pool.sh(f"mv {module}.away {module}")
     expect.exit_code(job.finished(), 3)
     assert (job.file("out"), job.runs) == ("/x\n", 1)
+
+
+@on("nested")
+@alone
+def test_a_supervisor_that_fails_after_the_start_still_sees_the_job_through(pool):
+    with pool.without_module("supervisor/run.py"):
+        exits, oom = pool.submit("exit 3"), pool.submit("hog 200; exit 0", memory=32)
+        ad = exits.finished()
+        assert oom.held()["HoldReasonCode"] == 34
+    expect.exit_code(ad, 3)
+    assert ad["ChirpSupervisorError"].startswith("supervisor failed: ModuleNotFoundError")
+    assert (exits.runs, exits.file("err")) == (1, "")

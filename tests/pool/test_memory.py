@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.guest.pool import RECONNECTED
+from tests.guest.pool import FIRST_UPDATE, RECONNECTED
 from tests.pool import expect
 from tests.pool.sites import MAIN, MANAGED, alone, on
 
@@ -132,6 +132,7 @@ def test_no_limit_stays_no_limit(pool):
 def test_oom_after_a_schedd_restart(pool):
     job = pool.submit("echo >$CASE/ready; await go; hog 100")
     job.wait_for_file("ready")
+    job.wait_for_event(FIRST_UPDATE)
     # A crash, since a clean restart may evict the job.
     pool.sh("kill -9 $(pgrep -x condor_schedd) $(pgrep -x condor_shadow)")
     job.wait_for_event(RECONNECTED)

@@ -103,13 +103,17 @@ def test_files_come_back_although_a_child_outstays_the_grace_period(pool):
 
 
 @on("nested", "managed-v1")
-def test_a_suspended_job_carries_on(pool):
-    job = _started(pool, "echo >$CASE/ready; await go")
+def test_a_suspended_job_carries_on_and_is_accounted_for(pool):
+    busy = "perl -e '1 while (times)[0] + (times)[1] < 2; exec qw(hog 30 0), qq($ARGV[0]/ready)'"
+    job = _started(pool, f"{busy} $CASE & await go; kill $!; wait")
     job.command("condor_suspend")
     job.wait_for_event(SUSPENDED)
     job.touch("go")
     job.command("condor_continue")
-    expect.verdict(job.finished(), "Exited")
+    ad = job.finished()
+    expect.verdict(ad, "Exited")
+    assert 30 <= ad["ResidentSetSize"] / 1024 < 80
+    assert 1 <= ad["RemoteUserCpu"] + ad["RemoteSysCpu"] < 10
 
 
 @on("bare")
