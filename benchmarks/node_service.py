@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 from tests.guest import image
 from tests.guest.machine import wait_for
@@ -90,13 +89,12 @@ def beside_a_fork_storm(pool, slowdown):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor() as threads:
+    with tempfile.TemporaryDirectory() as folder:
         built = image.build(folder)
-        other = threads.submit(hold_without_service, built, folder)
-        pool = Pool(built, Site("managed", execute="--profile managed", cpus=2), folder)
+        hold_without_service(built, folder)
+        pool = Pool(built, Site("managed", execute="--profile managed"), folder)
         try:
             print(f"OOM to hold, with the service: {seconds_to_hold(pool):.0f} s")
-            other.result()
             beside_a_fork_storm(pool, idle_cost(pool))
         finally:
             pool.close()

@@ -25,22 +25,37 @@ _MOST_SEARCHES = 8
 log = logging.getLogger(__name__)
 
 
-def find_hung_mount(thread: int) -> str:
-    """The mount of the descriptor in its current system call, else of its working folder if that
-    is remote. Neither question goes to the file system, but either can wait for the process."""
-    table = mounts.mounts(thread)
-    call = files.read_or_empty(f"/proc/{thread}/syscall").split()
-    if len(call) > 3:
-        info = files.read_or_empty(f"/proc/{thread}/fdinfo/{int(call[1], 16)}")
-        if found := re.search(r"^mnt_id:\s*(\d+)", info, re.MULTILINE):
-            return next((mount.point for mount in table if mount.id == int(found[1])), "")
+def _string_at(thread: int, address: int) -> str:
     try:
-        folder = os.readlink(f"/proc/{thread}/cwd")
-    except OSError:
+        with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
+            memory.seek(address)
+            return memory.read(4096).partition(b"\0")[0].decode()
+    except (OSError, ValueError, OverflowError):
         return ""
-    remote = ("nfs", "cifs", "smb", "ceph", "lustre", "gpfs", "beegfs", "afs", "fuse")
+
+
+def find_hung_mount(thread: int) -> str:
+    """The mount of the descriptor or path that its current system call begins with.
+
+    A path is only compared with the mount table, so no question goes to the file system. But any
+    of them can wait for the process: call this in a thread.
+    """
+    table = mounts.mounts(thread)
+    arguments = [
+        int(word, 16) for word in files.read_or_empty(f"/proc/{thread}/syscall").split()[1:]
+    ]
+    if len(arguments) < 6:
+        return ""  # in no system call, as during a page fault
+    paths = (_string_at(thread, address) for address in arguments[:2])
+    info = files.read_or_empty(f"/proc/{thread}/fdinfo/{arguments[0]}")
+    if found := re.search(r"^mnt_id:\s*(\d+)", info, re.MULTILINE):
+        return next((mount.point for mount in table if mount.id == int(found[1])), "")
+    try:
+        path = os.path.join(os.readlink(f"/proc/{thread}/cwd"), next(filter(None, paths)))
+    except (OSError, StopIteration):
+        return ""
     around = (
-        m.point for m in table if m.kind.startswith(remote) and mounts.is_within(folder, m.point)
+        mount.point for mount in table if mounts.is_within(os.path.normpath(path), mount.point)
     )
     return max(around, key=len, default="")
 

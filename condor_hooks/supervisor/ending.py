@@ -39,6 +39,22 @@ def act_out(status: int, status_file: str = "") -> NoReturn:
     os._exit(os.WEXITSTATUS(status))
 
 
+def make_starter_give_up(error_file: str, why: str) -> None:
+    """Have the job requeued without the policy's help; a plain exit would complete it.
+
+    The starter looks for this file as the user `condor`, so the sandbox must be opened to it. The
+    job will not run there, so what is inside can be closed to everyone else instead.
+    """
+    sandbox = os.path.dirname(error_file)
+    for entry in os.scandir(sandbox):
+        if not entry.is_symlink() and entry.stat().st_uid == os.getuid():
+            os.chmod(entry, 0o700)
+    with open(error_file, "w") as file:
+        file.write(f"condor-hooks did not start the job: {why}\n")
+    os.chmod(error_file, 0o644)
+    os.chmod(sandbox, 0o711)
+
+
 def babysit(job: Job) -> int:
     """The least that keeps a job whole after our own code has failed; returns a wait status."""
     everything = signal.valid_signals()

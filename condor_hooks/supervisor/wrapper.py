@@ -195,9 +195,7 @@ class Wrapper:
         if self._job.cgroup:
             self._job.cgroup.release()
         if self._is_main_job and not self._run().refuse(why):
-            # The starter then gives up the run, where a plain exit would complete the job.
-            with open(self._error_file, "w") as file:
-                file.write(f"condor-hooks did not start the job: {why}\n")
+            ending.make_starter_give_up(self._error_file, why)
         return _NOT_RUN_STATUS
 
     def _survive(self, bug: Exception) -> int:

@@ -66,7 +66,7 @@ def test_a_package_that_cannot_load_costs_no_job_and_no_limit(pool):
     with pool.without_module("supervisor/job.py"):
         job = pool.submit("echo $LD_LIBRARY_PATH; exit 3", extra="environment = LD_LIBRARY_PATH=/x")
         if pool.site.managed:
-            job.wait(lambda: "wrapper cannot start on this node" in job.file("log"), "the refusal")
+            job.wait(lambda: "cannot load its supervisor" in job.file("log"), "the refusal")
         else:
             job.finished()
     expect.exit_code(job.finished(), 3)

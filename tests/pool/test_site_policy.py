@@ -73,11 +73,16 @@ MARKED = "LaterFile = true\nSTARTD_ATTRS = $(STARTD_ATTRS) LaterFile\n"
 @on("bare")
 @alone
 def test_a_policy_that_never_answers_costs_only_the_wait(pool):
-    _with_config(pool, MARKED + "PREEMPT = false\nCONDOR_HOOKS_POLICY_WAIT = 3\n")
+    isolation = "CONDOR_HOOKS_REQUIRE_ISOLATION = TARGET.MustIsolate\n"
+    _with_config(pool, MARKED + isolation + "PREEMPT = false\nCONDOR_HOOKS_POLICY_WAIT = 3\n")
     try:
+        refused = pool.submit("true", extra="+MustIsolate = true")
         ad = pool.submit("#!/no/such/shell\n").finished()
+        refused.wait(lambda: "did not start the job" in refused.file("log"), "the starter's word")
+        assert refused.runs == 0
     finally:
         _with_config(pool, "")
+    expect.exit_code(refused.finished(), 0)
     expect.exit_code(ad, 127)
     assert ad["ChirpExitClass"] == "StartFailed"
     assert ad["ChirpSupervisorError"] == "the startd did not hold the job in 3 s"

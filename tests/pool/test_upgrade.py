@@ -13,7 +13,8 @@ ASK_VERSION = (
 def _switch_to(pool, prefix, version):
     pool.sh(
         f"{prefix}/bin/python -m condor_hooks configure execute {pool.site.execute} && "
-        "condor_reconfig && condor_restart -daemon CONDOR_HOOKS_NODE"
+        "condor_reconfig && condor_off -daemon CONDOR_HOOKS_NODE && "
+        "condor_on -daemon CONDOR_HOOKS_NODE"
     )
     ask = f'{prefix}/bin/python -c "{ASK_VERSION}"'
     wait_for(lambda: pool.run(ask).stdout.startswith(version), f"the service of version {version}")
