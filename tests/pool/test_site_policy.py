@@ -52,12 +52,12 @@ def test_a_job_that_the_site_exempts_is_left_to_htcondor(pool):
 def test_oom_is_held_on_a_draining_node(pool):
     job = pool.submit("echo >$CASE/ready; await go; hog 200")
     job.wait_for_file("ready")
-    pool.sh("condor_drain -graceful node1")
+    pool.sh("condor_drain -graceful slot1@node1")
     try:
         job.touch("go")
         expect.held_for_memory(job, limit=128)
     finally:
-        pool.run("condor_drain -cancel node1")
+        pool.run("condor_drain -cancel slot1@node1")
 
 
 def _with_config(pool, text):
