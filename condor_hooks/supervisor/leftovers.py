@@ -31,6 +31,8 @@ class Leftovers:
         """`pause` waits for at most that many seconds, and keeps reaping meanwhile."""
         self._job = job
         self._pause = pause
+        self._killed: set[tuple[int, int]] = set()
+        self._rounds_outrun = 0
 
     def _remaining_after(self, seconds: float, kill: bool = False) -> list[Process]:
         deadline = time.monotonic() + seconds
@@ -45,6 +47,13 @@ class Leftovers:
     def _kill(self, processes: list[Process]) -> None:
         if self._job.cgroup:
             self._job.cgroup.job.kill()
+        identities = {process.identity for process in processes}
+        self._rounds_outrun += bool(identities - self._killed)
+        self._killed |= identities
+        # The init's death is the one kill that no fork can outrun. It is the last resort, since
+        # its reports name an OOM's victim. While its pipe is open, its PID is still its own.
+        if self._rounds_outrun > 3 and self._job.init_pid and self._job.reports >= 0:
+            signals.send(self._job.init_pid, signal.SIGKILL)
         for process in processes:
             signals.send(process.pid, signal.SIGKILL)
 
@@ -61,13 +70,7 @@ class Leftovers:
 
     def kill_all(self, wait_s: float) -> list[Process]:
         """Returns those that survive."""
-        remaining = self._remaining_after(min(wait_s, 0.5), kill=True)
-        if remaining and self._job.init_pid and self._job.reports >= 0:
-            # The one kill that no fork can outrun. Not at first, since the init's reports name
-            # the victim of an OOM. While its end of the pipe is open, its PID is still its own.
-            signals.send(self._job.init_pid, signal.SIGKILL)
-        if remaining:
-            remaining = self._remaining_after(wait_s, kill=True)
+        remaining = self._remaining_after(wait_s, kill=True)
         deadline = time.monotonic() + _DYING_DEADLINE_S
         while any(p.exiting and p.state == "R" for p in remaining) and time.monotonic() < deadline:
             remaining = self._remaining_after(1, kill=True)

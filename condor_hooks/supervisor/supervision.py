@@ -90,7 +90,7 @@ class Supervision:
         return self.evidence()
 
     def _collect_last_reports(self, init_is_stuck: bool) -> None:
-        deadline = time.monotonic() + (0 if init_is_stuck else 2)
+        deadline = time.monotonic() + (0 if init_is_stuck else 5)
         self.job.collect()
         while self.job.reports >= 0 and time.monotonic() < deadline:
             self.pause(0.1)

@@ -3,6 +3,7 @@
 CONDOR_HOOKS_CACHE    the cache folder
 CONDOR_HOOKS_DEBS     a folder of HTCondor .deb packages to use in place of Debian's
 CONDOR_HOOKS_SUITE    the Debian release of the guest (default: trixie)
+CONDOR_HOOKS_APPTAINER=1  copy this machine's /opt/apptainer into the guest
 """
 
 import fcntl
@@ -21,7 +22,7 @@ INSIDE = Path(__file__).with_name("inside")
 PREFIX = "opt/condor-hooks"
 
 SUITE = os.environ.get("CONDOR_HOOKS_SUITE", "trixie")
-HAS_APPTAINER = SUITE == "sid"  # no other Debian release packages it
+APPTAINER = os.environ.get("CONDOR_HOOKS_APPTAINER")  # trixie has no package of it
 PACKAGES = (
     "python3", "python3-venv", "procps", "util-linux", "mount", "iproute2", "e2fsprogs", "cron",
     "openssh-server", "openssh-client",
@@ -109,13 +110,13 @@ def _build_kernel(folder):
     (folder / "initrd").write_bytes(archive)
 
 
-def _build_system(folder, packages, debs):
+def _build_system(folder, debs):
     if (folder / "system.img").exists():
         return
     folder.mkdir(exist_ok=True)
     tree = folder / "tree"
     _run("rm", "-rf", "--one-file-system", tree, root=True)
-    options = ["--dpkgopt=force-unsafe-io", f"--include={','.join(packages)}"]
+    options = ["--dpkgopt=force-unsafe-io", f"--include={','.join(PACKAGES)}"]
     if debs:
         options += [f"--customize-hook=upload '{deb}' '/tmp/{deb.name}'" for deb in debs]
         install = "apt-get install -y --no-install-recommends /tmp/*.deb"
@@ -144,7 +145,9 @@ def _install_product(folder, wheel):
         for_guest = ["--only-binary=:all:", f"--python-version={version}", *platforms]
         _pip("download", *for_guest, "--dest", wheel.parent, f"{wheel}[report]")
         _run(*inside, "python3", "-m", "venv", "--clear", f"/{PREFIX}", root=True)
-    _run("rm", "-rf", tree / "tmp/wheels", tree / "opt/guest", root=True)
+    _run("rm", "-rf", tree / "tmp/wheels", tree / "opt/guest", tree / "opt/apptainer", root=True)
+    if APPTAINER:
+        _run("cp", "-a", "/opt/apptainer", tree / "opt", root=True)
     _run("cp", "-r", wheel.parent, tree / "tmp/wheels", root=True)
     how = ["--find-links=/tmp/wheels"] if fresh else ["--force-reinstall", "--no-deps"]
     install = [f"/{PREFIX}/bin/pip", "install", "--no-index", *how]
@@ -163,9 +166,8 @@ def build(workdir, say=print):
         debs = sorted(Path(deb_folder).resolve().glob("*.deb"))
         if not debs:
             raise RuntimeError(f"CONDOR_HOOKS_DEBS: there is no .deb file in {deb_folder}")
-    packages = (*PACKAGES, "apptainer", "busybox-static") if HAS_APPTAINER else PACKAGES
     kernel = cache / f"kernel-{_digest(KERNEL_PACKAGE, MODULES, INITRD_SCRIPT)}"
-    system = cache / f"{SUITE}-{_digest(packages, [(d.name, d.stat().st_size) for d in debs])}"
+    system = cache / f"{SUITE}-{_digest(PACKAGES, [(d.name, d.stat().st_size) for d in debs])}"
     cache.mkdir(parents=True, exist_ok=True)
 
     with open(cache / "lock", "w") as lock, tempfile.TemporaryDirectory() as wheels:
@@ -175,7 +177,7 @@ def build(workdir, say=print):
         with ThreadPoolExecutor() as threads:
             steps = [
                 threads.submit(_build_kernel, kernel),
-                threads.submit(_build_system, system, packages, debs),
+                threads.submit(_build_system, system, debs),
                 threads.submit(_pip, "wheel", "--no-deps", "--wheel-dir", wheels, PROJECT),
             ]
             for step in steps:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.guest.image import HAS_APPTAINER
+from tests.guest import image
 from tests.guest.pool import Site
 
 on = pytest.mark.on
@@ -58,13 +58,15 @@ CONDOR_HOOKS_SUPERVISE = TARGET.LeaveMeAlone =!= true
 CONDOR_HOOKS_SIGNAL_TARGET = ifThenElse(TARGET.Fragile =?= true, "main", "auto")
 """
 APPTAINER = """
-SINGULARITY = /usr/bin/apptainer
+SINGULARITY = /opt/apptainer/bin/apptainer
+SINGULARITY_IS_SETUID = false
 SINGULARITY_RUN_TEST_BEFORE_JOB = false
 """
 CONTAINER_IMAGE = """
-mkdir -p /image/{bin,usr/bin,dev,etc,home,proc,srv,sys,tmp,var/tmp}
-cp /bin/busybox /image/bin/
-chroot /image /bin/busybox --install -s /bin
+mkdir -p /image/{usr,dev,etc,home,proc,srv,sys,tmp,var/tmp}
+cp -d /bin /lib /lib64 /image/
+mount --bind /usr /image/usr
+touch /image/etc/{passwd,group,hosts,resolv.conf}
 echo inside >/image/where
 """
 WORKLOADS = """
@@ -127,7 +129,7 @@ _ALL = (
 _CONTAINERS = Site(
     "containers", execute="--no-service", config=QUICK_UPDATES + APPTAINER, prepare=CONTAINER_IMAGE
 )
-SITES = {site.name: site for site in (*_ALL, *[_CONTAINERS] * HAS_APPTAINER)}
+SITES = {site.name: site for site in (*_ALL, *[_CONTAINERS] * bool(image.APPTAINER))}
 
 MANAGED = ("managed-v2", "managed-v1")
 WITH_SERVICE = ("nested-service", *MANAGED)

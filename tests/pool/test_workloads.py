@@ -60,7 +60,9 @@ def test_python_multiprocessing(pool):
 
 @on("containers")
 def test_apptainer_called_by_a_job(pool):
-    out, isolation = _output(pool, "apptainer -s exec -C /image cat /where", memory=256)
+    out, isolation = _output(
+        pool, "/opt/apptainer/bin/apptainer -s exec -C /image cat /where", memory=256
+    )
     assert (out, isolation) == ("inside\n", "namespace=own, cgroup=nested-v2")
 
 
