@@ -87,7 +87,7 @@ class Tree:
         return slot
 
     def is_placed(self, pid: int, starter: tuple[int, int]) -> bool:
-        found = self.memory and self.memory.cgroup_of(pid)
+        found = self.memory.cgroup_of(pid) if self.memory else None
         slots = self.slot_cgroups(starter)
         return found is not None and mounts.is_within(found.path, slots[0].path)
 

@@ -144,7 +144,8 @@ def test_requeues_stop_after_five_in_a_row(known, earlier, action):
     [
         (OWN_OOM, 200),
         ({**OWN_OOM, "request_mb": None, "limit_mb": 300}, 600),
-        ({"exit_code": 0, "peak_mb": 1000, "request_mb": 8000}, 1216),
+        ({"exit_code": 0, "peak_mb": 1000, "request_mb": 8000, "timeline": "32:9,1000"}, 1216),
+        ({"exit_code": 0, "peak_mb": 1000, "request_mb": 8000, "timeline": "1:9,1000"}, 8000),
         ({"exit_code": 0, "peak_mb": 0}, 32),
         ({"exit_code": 0}, None),
         ({"signal": SEGV, "peak_mb": 10, "request_mb": 8000}, 8000),
@@ -263,3 +264,9 @@ def test_a_misspelt_fact_is_refused():
 def test_signal_names_are_the_systems():
     assert all(signal.Signals[signalnames.signal_name(n)] == n for n in range(1, 32))
     assert [signalnames.signal_name(n) for n in (0, 40)] == ["signal 0", "signal 40"]
+
+
+def test_a_job_that_no_node_would_start_is_held_in_the_end():
+    ended = verdict({"refusal": "no cgroup", "start_error": "no cgroup"})
+    assert (ended.exit_class, ended.action) == ("StartFailed", "hold")
+    assert ended.reason.endswith("no cgroup. Tell the node's administrator.")
