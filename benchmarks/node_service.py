@@ -12,7 +12,7 @@ import time
 
 from tests.guest import image
 from tests.guest.machine import wait_for
-from tests.guest.pool import HELD, Pool, Site
+from tests.guest.pool import FIRST_UPDATE, HELD, Pool, Site
 
 IDLE_JOBS = 64
 WATCH_S = 45
@@ -34,7 +34,7 @@ def seconds_to_hold(pool):
     """After the starter's first update, so that a whole interval may lie ahead."""
     job = pool.submit("echo >$CASE/ready; await go; exec hog 100")
     job.wait_for_file("ready")
-    job.wait(lambda: "Image size" in job.file("log"), "the first update")
+    job.wait_for_event(FIRST_UPDATE)
     job.touch("go")
     job.wait(lambda: "Killed process" in pool.sh("dmesg | tail -n 3"), "the kill")
     began = time.monotonic()

@@ -29,7 +29,15 @@ PACKAGES = (
 )  # fmt: skip
 # Trixie's own kernel has no v1 memory controller.
 KERNEL_SUITE, KERNEL_PACKAGE = "bookworm", "linux-image-cloud-amd64"
-MODULES = ("virtio_pci", "virtio_blk", "virtio_console", "crc32c_generic", "ext4", "loop", "fuse")
+MODULES = (
+    "virtio_pci",
+    "virtio_blk",
+    "virtio_console",
+    "crc32c_generic",
+    "ext4",
+    "loop",
+    "overlay",
+)
 HOST_TOOLS = ("qemu-system-x86_64", "mmdebstrap", "mke2fs", "depmod", "cpio")
 
 INITRD_SCRIPT = """#!/bin/busybox sh

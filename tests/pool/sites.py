@@ -59,13 +59,13 @@ CONDOR_HOOKS_SIGNAL_TARGET = ifThenElse(TARGET.Fragile =?= true, "main", "auto")
 """
 APPTAINER = """
 SINGULARITY = /opt/apptainer/bin/apptainer
-SINGULARITY_IS_SETUID = false
 SINGULARITY_RUN_TEST_BEFORE_JOB = false
 """
 CONTAINER_IMAGE = """
 mkdir -p /image/{usr,dev,etc,home,proc,srv,sys,tmp,var/tmp}
 cp -d /bin /lib /lib64 /image/
-mount --bind /usr /image/usr
+programs=$(echo /usr/bin/{sh,bash,cat,touch,sleep})
+cp --parents $programs $(ldd $programs | grep -o '/lib[^ ]*' | sed 's|^|/usr|' | sort -u) /image
 touch /image/etc/{passwd,group,hosts,resolv.conf}
 echo inside >/image/where
 """

@@ -74,9 +74,12 @@ def test_the_container_universe_and_ssh_into_it(pool):
         extra=IN_CONTAINER,
     )
     job.wait(lambda: pool.sh("find /var/lib/condor/execute -name started"), "its start")
-    session = pool.run(
-        f"condor_ssh_to_job -auto-retry {job.id}", "alice", stdin="cat /where; exit\n"
-    )
+    # A session into a container needs a terminal.
+    ssh = f"script -qc 'condor_ssh_to_job -auto-retry {job.id}' /dev/null"
+    seen = f"{job.folder}/session"
+    typing = f"until grep -qs inside {seen}; do echo 'cat /where'; sleep 2; done; echo exit"
+    pool.sh(f"({typing}) | {ssh} >{seen} 2>&1 &", "alice")
+    job.wait(lambda: "inside" in (job.file("session") or ""), "an answer from inside")
     pool.sh("cd $(dirname $(find /var/lib/condor/execute -name started)); touch go")
     ad = job.finished()
     assert job.file("out") == "inside\n"
@@ -84,4 +87,3 @@ def test_the_container_universe_and_ssh_into_it(pool):
         ad, "Exited", Isolation="namespace=none (the container has its own), cgroup=nested-v2"
     )
     expect.exit_code(ad, 3)
-    assert "inside" in session.stdout, session
