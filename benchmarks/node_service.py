@@ -13,6 +13,7 @@ import time
 from tests.guest import image
 from tests.guest.machine import wait_for
 from tests.guest.pool import FIRST_UPDATE, HELD, Pool, Site
+from tests.pool.sites import NO_UPDATES
 
 IDLE_JOBS = 64
 WATCH_S = 45
@@ -55,11 +56,12 @@ def idle_cost(pool):
     description = (
         "executable = /bin/sleep\narguments = 3600\nrequest_memory = 16\nrequest_disk = 1M"
     )
-    pool.guest.write(f"{folder}/idle", f"{description}\nqueue {IDLE_JOBS}\n", "alice")
+    pool.guest.write(
+        f"{folder}/idle", f"{description}\nshould_transfer_files = NO\nqueue {IDLE_JOBS}\n", "alice"
+    )
     pool.sh(f"cd {folder}; condor_submit idle", "alice")
     count = "grep -l job- /run/condor-hooks/jobs/*.json | wc -l"
-    wait_for(lambda: int(pool.run(count).stdout) >= IDLE_JOBS, "the jobs", seconds=1200)
-    wait_for(lambda: pool.guest.read("/proc/loadavg").split()[3][:2] in ("1/", "2/"), "quiet")
+    wait_for(lambda: int(pool.run(count).stdout) >= IDLE_JOBS, "the jobs", seconds=1200, pause=10)
     pid = pool.sh("pgrep -x condor-hooks-d").strip()
 
     def cpu_s():
@@ -91,13 +93,13 @@ def beside_a_fork_storm(pool, slowdown):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         built = image.build(folder)
-        hold_without_service(built, folder)
-        pool = Pool(built, Site("managed", execute="--profile managed"), folder)
+        pool = Pool(built, Site("service", config=NO_UPDATES), folder)
         try:
             print(f"OOM to hold, with the service: {seconds_to_hold(pool):.0f} s")
             beside_a_fork_storm(pool, idle_cost(pool))
         finally:
             pool.close()
+        hold_without_service(built, folder)
 
 
 if __name__ == "__main__":

@@ -13,12 +13,12 @@ from pathlib import Path
 DEADLINE_S = int(os.environ.get("CONDOR_HOOKS_DEADLINE", "240"))
 
 
-def wait_for(probe, what, seconds=DEADLINE_S):
+def wait_for(probe, what, seconds=DEADLINE_S, pause=1):
     deadline = time.monotonic() + seconds
     while not (found := probe()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(1)
+        time.sleep(pause)
     return found
 
 
