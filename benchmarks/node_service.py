@@ -27,8 +27,9 @@ for _ in range(3000):
     os.close(fd)
 print(time.process_time() - began)
 """
-FORKS = """exec perl -e '$| = 1; open R, qq(>$ARGV[0]/ready); $began = time;
-    until (-e qq($ARGV[0]/stop)) { fork or exit; wait; $n++ } print $n / (time - $began)' $CASE"""
+FORKS = """echo >$CASE/ready; began=$SECONDS
+forks=$(dash -c 'n=0; until [ -e $0/stop ]; do (:); n=$((n + 1)); done; echo $n' $CASE)
+echo $((forks / (SECONDS - began)))"""
 
 
 def seconds_to_hold(pool):
@@ -51,7 +52,12 @@ def hold_without_service(built, folder):
         pool.close()
 
 
-def idle_cost(pool):
+def emulation_slowdown(pool):
+    here = float(subprocess.check_output([sys.executable, "-c", YARDSTICK]))
+    return float(pool.sh("python3 -", stdin=YARDSTICK)) / here
+
+
+def idle_cost(pool, slowdown):
     folder = pool.new_folder()
     description = (
         "executable = /bin/sleep\narguments = 3600\nrequest_memory = 16\nrequest_disk = 1M"
@@ -70,18 +76,17 @@ def idle_cost(pool):
     before = cpu_s()
     time.sleep(WATCH_S)
     share = 100 * (cpu_s() - before) / WATCH_S
-    here = float(subprocess.check_output([sys.executable, "-c", YARDSTICK]))
-    slowdown = float(pool.sh("python3 -", stdin=YARDSTICK)) / here
     resident = int(re.search(r"VmHWM:\s+(\d+)", pool.guest.read(f"/proc/{pid}/status"))[1]) / 1024
     print(f"service, {IDLE_JOBS} idle jobs: {resident:.0f} MB at most, {share:.1f}% of a core")
     print(f"  the guest is {slowdown:.0f} times slower; scaled: {share / slowdown:.2f}% of a core")
-    return slowdown
 
 
 def beside_a_fork_storm(pool, slowdown):
-    storm = pool.submit(FORKS)
     victim = pool.submit("exec hog 1 0 $CASE/ready")
-    storm.wait_for_file("ready"), victim.wait_for_file("ready")
+    victim.wait_for_file("ready")
+    storm = pool.submit(FORKS)
+    storm.wait_for_file("ready")
+    time.sleep(WATCH_S / 2)
     pool.sh(f"/bin/kill -9 {victim.pids()['hog']}")
     killer = victim.finished().get("ChirpKilledBy")
     storm.touch("stop")
@@ -96,7 +101,9 @@ def main():
         pool = Pool(built, Site("service", config=NO_UPDATES), folder)
         try:
             print(f"OOM to hold, with the service: {seconds_to_hold(pool):.0f} s")
-            beside_a_fork_storm(pool, idle_cost(pool))
+            slowdown = emulation_slowdown(pool)
+            beside_a_fork_storm(pool, slowdown)
+            idle_cost(pool, slowdown)
         finally:
             pool.close()
         hold_without_service(built, folder)

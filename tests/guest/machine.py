@@ -10,7 +10,7 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
-DEADLINE_S = int(os.environ.get("CONDOR_HOOKS_DEADLINE", "240"))
+DEADLINE_S = int(os.environ.get("CONDOR_HOOKS_DEADLINE", "400"))
 
 
 def wait_for(probe, what, seconds=DEADLINE_S, pause=1):

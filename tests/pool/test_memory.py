@@ -40,8 +40,9 @@ def test_tmpfs_fills_the_limit(pool):
 @on(*MAIN)
 def test_page_cache_is_no_oom(pool):
     job = pool.submit(
-        "for n in $(seq 24); do dd if=/dev/zero of=f$n bs=1M count=8 conv=fsync status=none; done\n"
-        "cat f* >/dev/null; rm f*"
+        "for n in $(seq 12); do dd if=/dev/zero of=f$n bs=1M count=8 conv=fsync status=none; done\n"
+        "cat f* >/dev/null; rm f*",
+        memory=32,
     )
     ad = job.finished()
     expect.verdict(ad, "Exited", OomKills=0)
