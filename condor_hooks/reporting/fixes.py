@@ -15,7 +15,6 @@ SUBMIT_FILE_PLACEHOLDER = "SUBMIT_FILE"
 
 _NEARLY_FULL = 0.9
 _WORTH_SAVING_MB = 1024
-_WELL_SAMPLED_S = 60  # a shorter run's samples can miss its peak altogether
 
 
 @dataclass(frozen=True)
@@ -115,7 +114,7 @@ class _Advisor:
         if not about.has_succeeded:
             return self._failed()
         enough, requested = about.memory.suggested_mb, about.requested_mb or 0
-        is_sure = about.memory.span_s * len(about.memory.points_mb) >= _WELL_SAMPLED_S
+        is_sure = about.memory.span_s * len(about.memory.points_mb) >= rules.SAMPLED_ENOUGH_S
         if is_sure and enough and requested >= max(2 * enough, enough + _WORTH_SAVING_MB):
             return Fix(f"Nothing. Jobs like it may start sooner with `request_memory = {enough}`.")
         return Fix("Nothing.")

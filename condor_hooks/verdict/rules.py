@@ -29,7 +29,7 @@ MAX_REQUEUES = 5
 MAX_REFUSALS = 9  # to start a job without its memory limit; then it is StartFailed
 MEMORY_HOLD_SUBCODE = 102
 
-_SAMPLED_ENOUGH_S = 60
+SAMPLED_ENOUGH_S = 60  # a shorter run's samples can miss its peak altogether
 _SHORTAGES = {facts.PARENT, facts.NODE, facts.OUTSIDE}
 
 
@@ -113,5 +113,5 @@ def suggested_memory_mb(exit_class: str, e: Evidence) -> int | None:
     finished = exit_class in (EXITED, STRAY_PROCESSES) and not e.oom_kills
     span, points = timeline.parse(e.timeline)
     # Neither a run that was cut short nor a handful of samples shows that less would do.
-    proven = finished and span * len(points) >= _SAMPLED_ENOUGH_S
+    proven = finished and span * len(points) >= SAMPLED_ENOUGH_S
     return enough if proven else max(enough, e.request_mb or 0)
