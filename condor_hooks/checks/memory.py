@@ -16,7 +16,6 @@ from condor_hooks.kernel import cgroups, files
 from condor_hooks.kernel.cgroups import MB, Cgroup
 from condor_hooks.supervisor import jobcgroup
 from condor_hooks.supervisor.context import MANAGED, NESTED
-from condor_hooks.supervisor.memorywatch import MemoryWatch
 
 _UNWATCHED = "so no job's memory is watched"
 _TRIAL_LIMIT_MB, _TRIAL_HEADROOM_MB = 256, 48
@@ -55,7 +54,6 @@ def _nest() -> str:
     try:
         slot, move_out = jobcgroup.find_delegated(under_starter=False)
         cgroup = jobcgroup.nest(slot, move_out, _TRIAL_HEADROOM_MB, kill_together=True)
-        MemoryWatch(cgroup, track_processes=False)
         cgroup.main.adopt(0)
     except jobcgroup.NoCgroup as why:
         return str(why)

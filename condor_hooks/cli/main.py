@@ -1,4 +1,4 @@
-"""The entry point. Each command is a module, loaded only when it is used."""
+"""The commands and their errors. Each command is a module, loaded only when it is used."""
 
 from __future__ import annotations
 

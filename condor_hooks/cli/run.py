@@ -1,20 +1,11 @@
-"""`condor-hooks run`."""
+"""`condor-hooks run`: its help and its errors. cli/entry.py reads the same options sooner."""
 
 from __future__ import annotations
 
-import os
-import sys
-
 import click
 
-import condor_hooks
 from condor_hooks.cli.sizes import parse_megabytes
-from condor_hooks.supervisor.inheritance import original_environment
-
-_START = (
-    "import sys; sys.path.append(sys.argv.pop(1)); "
-    "from condor_hooks.supervisor.standalone import main; main()"
-)
+from condor_hooks.supervisor import standalone
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -33,10 +24,7 @@ def command(memory: str | None, as_json: bool, words: tuple[str, ...]) -> None:
       systemd-run --user --scope -p Delegate=yes condor-hooks run --memory 2G -- ./analysis.sh
     """
     try:
-        limit = "" if memory is None else str(parse_megabytes(memory))
+        limit_mb = None if memory is None else parse_megabytes(memory)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    # A fresh interpreter, so that nothing of this one's stays in memory beside the command.
-    path = os.path.dirname(os.path.dirname(condor_hooks.__file__))
-    arguments = ["-IS", "-c", _START, path, limit, "json" if as_json else "", *words]
-    os.execve(sys.executable, [sys.executable, *arguments], original_environment())
+    standalone.run(list(words), limit_mb, as_json)

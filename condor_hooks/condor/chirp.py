@@ -6,10 +6,7 @@ from condor_hooks.condor import ads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    import socket
     from collections.abc import Mapping
-else:
-    import _socket as socket  # `socket` would bring `enum` and `selectors`
 
 REPLY_DEADLINE_S = 20.0
 
@@ -69,6 +66,11 @@ class Chirp:
 
 
 def _converse(host: str, port: int, lines: list[str]) -> list[bytes]:
+    if TYPE_CHECKING:
+        import socket
+    else:
+        import _socket as socket  # `socket` would bring `enum` and `selectors`
+
     connection = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     try:
         connection.settimeout(REPLY_DEADLINE_S)

@@ -1,8 +1,11 @@
-"""The system calls that Python 3.9 does not wrap."""
+"""The system calls that Python 3.9 does not wrap.
+
+They go through `_ctypes` itself: importing the `ctypes` package would add a tenth to a job's start.
+"""
 
 from __future__ import annotations
 
-import ctypes
+import _ctypes
 import os
 import sys
 
@@ -22,36 +25,72 @@ PR_SET_PDEATHSIG = 1
 PR_SET_DUMPABLE = 4
 PR_SET_NAME = 15
 PR_SET_CHILD_SUBREAPER = 36
+PR_GET_NO_NEW_PRIVS = 39
+_PR_CAP_AMBIENT = 47
+_PR_CAP_AMBIENT_RAISE = 2
+# linux/capability.h
+CAP_SYS_ADMIN = 21
+_CAPABILITY_VERSION_3 = 0x20080522
 
 _SIGSET_BYTES = 128
 _SIGINFO_BYTES = 128
 
-_libc = ctypes.CDLL(None, use_errno=True)
 
 
-def _checked(result: int, call: str) -> int:
+class _Int(_ctypes._SimpleCData):  # type: ignore[type-arg]
+    _type_ = "i"
+
+
+class _UnsignedLong(_ctypes._SimpleCData):  # type: ignore[type-arg]
+    _type_ = "L"
+
+
+class _Function(_ctypes.CFuncPtr):
+    _flags_ = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_USE_ERRNO
+    _restype_ = _Int
+
+
+_LIBC = _ctypes.dlopen(None, os.RTLD_NOW)  # type: ignore[arg-type]
+
+
+def _function(name: str) -> _Function:
+    return _Function(_ctypes.dlsym(_LIBC, name))
+
+
+def _call(name: str, *arguments: int | bytes | _UnsignedLong | None, about: str = "") -> int:
+    """A plain int is passed as C's `int`, and bytes as a pointer."""
+    result: int = _function(name)(*arguments)
     if result < 0:
-        number = ctypes.get_errno()
-        raise OSError(number, os.strerror(number), call)
+        number = _ctypes.get_errno()
+        raise OSError(number, os.strerror(number), f"{name} {about}".rstrip())
     return result
 
 
 def unshare(flags: int) -> None:
-    _checked(_libc.unshare(flags), "unshare")
+    _call("unshare", flags)
 
 
 def mount(source: str, target: str, kind: str, flags: int) -> None:
     names = map(os.fsencode, (source, target, kind))
-    _checked(_libc.mount(*names, ctypes.c_ulong(flags), None), f"mount {target}")
+    _call("mount", *names, _UnsignedLong(flags), None, about=target)
 
 
 def unmount(target: str) -> None:
-    _checked(_libc.umount(os.fsencode(target)), f"umount {target}")
+    _call("umount", os.fsencode(target), about=target)
 
 
-def prctl(option: int, value: int | bytes) -> None:
-    argument = value if isinstance(value, bytes) else ctypes.c_ulong(value)
-    _checked(_libc.prctl(option, argument, None, None, None), "prctl")
+def prctl(option: int, value: int | bytes, detail: int = 0) -> int:
+    argument = value if isinstance(value, bytes) else _UnsignedLong(value)
+    return _call("prctl", option, argument, _UnsignedLong(detail), None, None)
+
+
+def keep_only_capability(number: int) -> None:
+    """One of the first 32, which then passes to the programs that this process executes."""
+    header = _CAPABILITY_VERSION_3.to_bytes(4, sys.byteorder) + bytes(4)
+    # Effective, permitted and inheritable; then the same for the next 32.
+    sets = (1 << number).to_bytes(4, sys.byteorder) * 3 + bytes(12)
+    _call("capset", header, sets)
+    prctl(_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, number)
 
 
 def retitle(name: str, title: str) -> None:
@@ -60,20 +99,18 @@ def retitle(name: str, title: str) -> None:
     with open("/proc/self/stat", "rb") as stat:
         start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])
     if 0 < start < end:
-        ctypes.memmove(
-            start, title.encode()[: end - start - 1].ljust(end - start, b"\0"), end - start
-        )
+        text = title.encode()[: end - start - 1].ljust(end - start, b"\0")
+        _function("memcpy")(_UnsignedLong(start), text, _UnsignedLong(len(text)))
 
 
 def eventfd() -> int:
-    return _checked(_libc.eventfd(0, os.O_CLOEXEC | os.O_NONBLOCK), "eventfd")
+    return _call("eventfd", 0, os.O_CLOEXEC | os.O_NONBLOCK)
 
 
 def signalfd(numbers: frozenset[int]) -> int:
-    mask = (ctypes.c_ubyte * _SIGSET_BYTES)()
-    for number in numbers:
-        _libc.sigaddset(mask, number)
-    return _checked(_libc.signalfd(-1, mask, os.O_CLOEXEC | os.O_NONBLOCK), "signalfd")
+    # The kernel reads the first 64 bits of a sigset_t.
+    mask = sum(1 << (number - 1) for number in numbers).to_bytes(8, sys.byteorder)
+    return _call("signalfd", -1, mask.ljust(_SIGSET_BYTES, b"\0"), os.O_CLOEXEC | os.O_NONBLOCK)
 
 
 def read_signals(fd: int) -> list[tuple[int, int, int, int]]:

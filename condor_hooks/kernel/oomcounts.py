@@ -7,21 +7,43 @@ A job has two cgroups with the same limit: `job`, and inside it `main`, where it
 from __future__ import annotations
 
 import os
-import select
 import sys
+import time
 
 from condor_hooks.kernel import files, libc
 from condor_hooks.kernel.cgroups import Cgroup
 
+_POLLIN, _POLLPRI = 1, 2  # asm-generic/poll.h; a job's start does not wait for `select`
 
-class CountsV2:
-    """`fd` becomes ready, for the poll events in `events`, when a count may have moved."""
 
-    events = select.POLLPRI
+class Counts:
+    """Open them before the job starts: v1 tells of an OOM only those who already listen.
+
+    `fd` becomes ready, for the poll events in `events`, when a count may have moved.
+    """
+
+    fd: int
+    events: int
+
+    def __init__(self, main: Cgroup) -> None:
+        self.inode = os.stat(main.parent.path).st_ino
+        self.opened_at = time.monotonic()
+        self.at_opening = self.read()
+
+    def read(self) -> dict[str, int]:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+
+class CountsV2(Counts):
+    events = _POLLPRI
 
     def __init__(self, main: Cgroup) -> None:
         self._main = main
         self.fd = os.open(main.parent.file("memory.events"), os.O_RDONLY)
+        super().__init__(main)
 
     @staticmethod
     def _local(cgroup: Cgroup) -> int:
@@ -43,15 +65,12 @@ class CountsV2:
             pass  # A pilot has moved out of it and removed it.
         return {"kills": tree["oom_kill"], "own": own, "slot": slot, "inner": tree["oom"] - own}
 
-    def close(self) -> None:
-        os.close(self.fd)
 
-
-class CountsV1:
+class CountsV1(Counts):
     """v1 has no OOM counter, only an eventfd that fires for a cgroup's OOM and for every
     ancestor's. A limit's own count is therefore its eventfd's less its parent's."""
 
-    events = select.POLLIN
+    events = _POLLIN
 
     def __init__(self, main: Cgroup) -> None:
         self._main = main
@@ -59,6 +78,7 @@ class CountsV1:
         self._fds = [self._subscribe(one) for one in (main, slot, slot.parent)]
         self._fired = [0, 0, 0]
         self.fd = self._fds[0]
+        super().__init__(main)
 
     @staticmethod
     def _subscribe(cgroup: Cgroup) -> int:
@@ -98,5 +118,5 @@ class CountsV1:
             os.close(fd)
 
 
-def open_counts(main: Cgroup) -> CountsV1 | CountsV2:
+def open_counts(main: Cgroup) -> Counts:
     return CountsV2(main) if main.version == 2 else CountsV1(main)

@@ -10,6 +10,7 @@ import os
 from condor_hooks.kernel import files
 
 _PF_EXITING = 0x4  # linux/sched.h
+_MOST_REREADINGS = 8  # Processes that fork and exit without pause could keep us at it for ever.
 _HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
 
 
@@ -63,28 +64,68 @@ def threads(pid: int) -> list[int]:
         return []
 
 
+def _listed_children(pid: int, thread_ids: list[int]) -> list[int]:
+    listed = " ".join(files.read_or_empty(f"/proc/{pid}/task/{t}/children") for t in thread_ids)
+    return [int(child) for child in listed.split()]
+
+
 def children(pid: int) -> list[Process]:
     if not _HAS_CHILDREN_FILES:
         return [one for one in all_processes() if one.parent == pid]
-    listed = " ".join(files.read_or_empty(f"/proc/{pid}/task/{t}/children") for t in threads(pid))
-    found = (process(int(child)) for child in listed.split())
+    found = map(process, _listed_children(pid, threads(pid)))
     return [child for child in found if child]
 
 
+def _walk(parents: list[int], found: dict[int, Process | None]) -> set[int]:
+    """Add what is new below `parents`. Returns those parents that have lost a child meanwhile."""
+    bereaved = set()
+    waiting = [(parent, _listed_children(parent, threads(parent))) for parent in parents]
+    for parent, listed in waiting:
+        for pid in listed:
+            if pid in found:
+                continue
+            # The list first: if the process is alive afterwards, the list was whole.
+            below = _listed_children(pid, [pid])
+            found[pid] = child = process(pid)
+            if not child or child.exiting:
+                bereaved.add(parent)
+            if child and child.threads > 1:
+                below = _listed_children(pid, threads(pid))
+            waiting.append((pid, below))
+    return bereaved
+
+
 def descendants(root: int) -> list[Process]:
-    """Everything alive below `root`, parents before their children."""
-    by_parent: dict[int, list[Process]] = {}
+    """Everything alive below `root`, parents before their children.
+
+    The children of a process that dies during the walk move up to a reaper whose list has been
+    read. So after a death its ancestors are read again.
+    """
     if not _HAS_CHILDREN_FILES:
-        for one in all_processes():
-            by_parent.setdefault(one.parent, []).append(one)
-    found: dict[int, Process] = {}
+        return _descendants_by_scan(root)
+    found: dict[int, Process | None] = {}
     parents = [root]
-    for parent in parents:
-        for child in children(parent) if _HAS_CHILDREN_FILES else by_parent.get(parent, []):
-            if child.pid not in found:
-                found[child.pid] = child
-                parents.append(child.pid)
-    return [one for one in found.values() if one.alive]
+    for _ in range(_MOST_REREADINGS):
+        bereaved = _walk(parents, found)
+        if not bereaved:
+            break
+        parents, seen = [root], {root}
+        for pid in bereaved:
+            while pid not in seen and (ancestor := found.get(pid)):
+                parents.append(pid)
+                seen.add(pid)
+                pid = ancestor.parent
+    return [one for one in found.values() if one and one.alive]
+
+
+def _descendants_by_scan(root: int) -> list[Process]:
+    by_parent: dict[int, list[Process]] = {}
+    for one in all_processes():
+        by_parent.setdefault(one.parent, []).append(one)
+    found = by_parent.pop(root, [])
+    for one in found:
+        found += by_parent.pop(one.pid, [])
+    return [one for one in found if one.alive]
 
 
 def status(pid: int) -> dict[str, str]:

@@ -7,15 +7,15 @@ import os
 from condor_hooks.condor.ads import harmless
 
 TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import socket
-else:
-    import _socket as socket
-
 _USER_WARNING = 12  # facility 1, severity 4
 
 
 def warn(job_id: str, message: str) -> None:
+    if TYPE_CHECKING:
+        import socket
+    else:
+        import _socket as socket
+
     line = f"<{_USER_WARNING}>condor-hooks[{os.getpid()}]: {harmless(f'job {job_id}: {message}')}"
     try:
         # Not the syslog module, which waits for ever on a stuck syslog daemon.

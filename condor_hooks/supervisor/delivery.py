@@ -88,8 +88,6 @@ class Delivery:
             return False
         self._survey(tree, now)
         alive = {process.identity for process in tree}
-        # A walk of the tree can miss a process whose parent dies meanwhile.
-        alive |= set(filter(procfs.is_alive, self._signalled - alive))
         self._awaited &= alive
         dead = self._signalled - alive
         for process in tree:

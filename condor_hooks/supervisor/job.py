@@ -39,7 +39,8 @@ class Job:
 
     def start(self, no_namespace_because: str, require_namespace: bool = False) -> None:
         libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
-        self._callers = {one.identity for one in procfs.descendants(os.getpid())}
+        if reaping.has_children():
+            self._callers = {one.identity for one in procfs.descendants(os.getpid())}
         if os.getpid() == 1:
             self.namespace = STARTER
         else:
@@ -65,7 +66,8 @@ class Job:
             self._become_job(writer, int(os.readlink("self", dir_fd=outer_proc)))
 
         try:
-            Namespace(writer, become_job, self._inherited.let_go_of_files).start(self.reports)
+            settle = self._inherited.let_go_of_files
+            Namespace(writer, become_job, self._join_cgroup, settle).start(self.reports)
         finally:
             os.close(writer)
             os.close(outer_proc)
@@ -79,13 +81,19 @@ class Job:
         self.namespace = OWN
         return ""
 
-    def _become_job(self, reports: int, outer_pid: int) -> None:
-        if self.cgroup:
-            try:
+    def _join_cgroup(self) -> str:
+        """Returns why that failed, or ""."""
+        try:
+            if self.cgroup:
                 self.cgroup.main.adopt(0)
-            except OSError as error:
-                # The job stays beside us, under the slot's limit and HTCondor's own check.
-                reaping.report(reports, reaping.NO_CGROUP, text=files.explain(error))
+        except OSError as error:
+            return files.explain(error)
+        return ""
+
+    def _become_job(self, reports: int, outer_pid: int) -> None:
+        if failure := self._join_cgroup():
+            # The job stays beside us, under the slot's limit and HTCondor's own check.
+            reaping.report(reports, reaping.NO_CGROUP, text=failure)
         reaping.report(reports, reaping.STARTED, outer_pid, str(os.getpid()))
         try:
             self._inherited.become(self.command, self._search_path)
@@ -127,7 +135,7 @@ class Job:
         """Reap our children and take in the reports that are waiting."""
         reaped: list[reaping.Record] = []
         child = self.init_pid if self.namespace == OWN else self.pid
-        while (records := reaping.reap_one(child, block=False)) is not None:
+        while (records := reaping.reap_one(child)) is not None:
             reaped += records
         self._read_reports()
         for kind, number, text in reaped:
@@ -151,10 +159,6 @@ class Job:
 
     def processes(self) -> list[procfs.Process]:
         """The job's living processes, parents first."""
-        # A walk misses the children of a process that dies during it, so "none" is checked.
-        return self._walk() or self._walk()
-
-    def _walk(self) -> list[procfs.Process]:
         tree = procfs.descendants(os.getpid())
         others: set[int] = set()
         for one in tree:

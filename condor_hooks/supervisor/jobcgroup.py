@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import os
 
-from condor_hooks.kernel import cgroups, files
+from condor_hooks.kernel import cgroups, files, oomcounts
 from condor_hooks.kernel.cgroups import MB, Cgroup
 
 JOB_PREFIX = "job-"
@@ -62,9 +62,9 @@ def blocked_slot(base: str, slot_name: str) -> Cgroup | None:
     That takes an unkillable process and a supervisor killed before `release`. A starter that puts
     jobs straight into the slot's cgroup then fails to, and starts the job with no limit.
     """
-    tree = cgroups.hierarchy("memory")
+    tree = cgroups.hierarchy("memory") if base else None
     ours = tree and tree.cgroup_of(os.getpid())
-    if not tree or not ours or not base:
+    if not tree or not ours:
         return None
     for slot in tree.top.child(base).children() + ours.parent.child(base).children():
         leftovers = any(child.name.startswith(JOB_PREFIX) for child in slot.children())
@@ -83,6 +83,7 @@ class JobCgroup:
         self._shelter = slot.child(f"{SUPERVISOR_PREFIX}{tag}") if move_out else None
         self.limit_mb: int | None = None
         self.slot_is_ours = True
+        self.counts: oomcounts.Counts | None = None
 
     def build(self, limit_mb: int | None, kill_together: bool) -> None:
         self.limit_mb = limit_mb
@@ -98,6 +99,7 @@ class JobCgroup:
                     files.write(cgroup.limit_file, limit_mb * MB)
                 if kill_together and cgroup.version == 2:
                     files.write(cgroup.file("memory.oom.group"), 1)
+            self.counts = oomcounts.open_counts(self.main)
         except OSError as error:
             self.release()
             raise NoCgroup(files.explain(error)) from None

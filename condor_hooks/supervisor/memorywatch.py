@@ -17,25 +17,18 @@ _LONGEST_INTERVAL_S = 2.0
 
 
 class MemoryWatch:
-    def __init__(self, cgroup: JobCgroup, track_processes: bool) -> None:
-        """Make it before the job starts: v1 tells of an OOM only those who already listen."""
+    def __init__(self, cgroup: JobCgroup, counts: oomcounts.Counts, track_processes: bool) -> None:
         self.cgroup = cgroup
         self.ledger = OomLedger(cgroup.slot_is_ours)
+        self.ledger.restart(counts.at_opening)
         self.timeline = Timeline()
         self.tmpfs_mb = 0
         self.vanished_victim = ""
-        self.counts: oomcounts.CountsV1 | oomcounts.CountsV2 | None = None
+        self.counts: oomcounts.Counts | None = counts
         self.next_look = self.listen_from = 0.0
-        self._began: float | None = None
-        self._inode = 0
+        self._began = counts.opened_at
         self._track_processes = track_processes
         self._sizes: dict[int, tuple[int, str]] = {}
-        self._open()
-
-    def _open(self) -> None:
-        self._inode = os.stat(self.cgroup.job.path).st_ino
-        self.counts = oomcounts.open_counts(self.cgroup.main)
-        self.ledger.restart(self.counts.read())
 
     def _close(self) -> None:
         if self.counts:
@@ -43,8 +36,6 @@ class MemoryWatch:
         self.counts = None
 
     def look(self, now: float, on_event: bool = False) -> None:
-        if self._began is None:
-            self._began = now
         age = now - self._began
         interval = min(max(age / 4, _FIRST_INTERVAL_S), _LONGEST_INTERVAL_S)
         if on_event:
@@ -52,10 +43,11 @@ class MemoryWatch:
             interval = min(interval, EVENT_PAUSE_S)  # on v1 the kill itself raises no event
         self.next_look = now + interval
         try:
-            if os.stat(self.cgroup.job.path).st_ino != self._inode:
+            if self.counts and os.stat(self.cgroup.job.path).st_ino != self.counts.inode:
                 self._close()
             if self.counts is None:
-                self._open()
+                self.counts = oomcounts.open_counts(self.cgroup.main)
+                self.ledger.restart(self.counts.at_opening)
             self._sample(age, now)
         except (OSError, KeyError):
             # Something has deleted the cgroup. That is no OOM, and the node service restores it.
@@ -65,7 +57,9 @@ class MemoryWatch:
         assert self.counts
         new_kills = self.ledger.observe(self.counts.read(), now)
         used, in_tmpfs = self.cgroup.job.memory_use()
-        self.timeline.add(age, -(-used // MB))
+        # The kernel batches these statistics, so that their sum can overshoot the limit.
+        used_mb = -(-used // MB)
+        self.timeline.add(age, min(used_mb, self.cgroup.limit_mb or used_mb))
         if new_kills:
             self.tmpfs_mb = max(self.tmpfs_mb, in_tmpfs // MB)
         if self._track_processes:

@@ -13,7 +13,7 @@ import os
 
 from condor_hooks.kernel import files, libc
 from condor_hooks.kernel.signals import signal
-from condor_hooks.supervisor import reaping, sshconfig
+from condor_hooks.supervisor import covers, fuse, reaping, sshconfig
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def _unshare() -> None:
     files.write("/proc/self/uid_map", f"{uid} {uid} 1")
     files.write("/proc/self/setgroups", "deny")
     files.write("/proc/self/gid_map", f"{gid} {gid} 1")
-    sshconfig.lend_to_user(scratch_mount_point="/proc")
+    covers.lay({**sshconfig.copies(), **fuse.stand_ins()})
 
 
 def would_harm_because() -> str:
@@ -62,10 +62,18 @@ def _scatter_pids() -> None:
 
 
 class Namespace:
-    def __init__(self, reports: int, job: Callable[[], object], settle: Callable[[], None]) -> None:
-        """`job` becomes the job; `settle` runs in the init once it has forked that."""
+    def __init__(
+        self,
+        reports: int,
+        job: Callable[[], object],
+        join: Callable[[], object],
+        settle: Callable[[], None],
+    ) -> None:
+        """`job` becomes the job, and `join` enters its cgroup; `settle` runs in the init once
+        it has forked the job."""
         self._reports = reports
         self._job = job
+        self._join = join
         self._settle = settle
         self._supervisor = os.getpid()
         self._go_reader, self._go_writer = os.pipe()
@@ -104,11 +112,28 @@ class Namespace:
             reaping.report(self._reports, reaping.NO_NAMESPACE, text=files.explain(error))
             return
         self._settle()
+        self._reap_to_the_last(main)
+
+    def _reap_to_the_last(self, main: int) -> None:
         # PID 1 cannot die by its own signal, and cannot finish exiting while a member is in
         # state D. So the status goes outward at once, and the supervisor acts it out.
-        while (records := reaping.reap_one(main, block=True)) is not None:
-            for record in records:
-                reaping.report(self._reports, *record)
+        while reaping.has_children():
+            received = signal.sigwaitinfo((signal.SIGCHLD, fuse.REQUEST))
+            if received.si_signo == fuse.REQUEST:
+                self._run_fusermount_for(received.si_pid)
+            while (records := reaping.reap_one(main)) is not None:
+                for record in records:
+                    reaping.report(self._reports, *record)
+
+    def _run_fusermount_for(self, asker: int) -> None:
+        def serve() -> None:
+            self._join()
+            fuse.serve(asker)
+
+        try:
+            fork(serve)
+        except OSError:
+            pass  # The asker gives up, and says so. Our own end would be the job's.
 
     def _scattered_job(self) -> None:
         _scatter_pids()

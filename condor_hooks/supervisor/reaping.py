@@ -8,6 +8,7 @@ from condor_hooks.kernel import files
 from condor_hooks.kernel.signals import signal
 
 RECORD_BYTES = 256  # below PIPE_BUF, so that records from two writers never mix
+_PEEK = os.WEXITED | os.WNOWAIT | os.WNOHANG
 
 INIT = "init"  # its PID as the supervisor sees it
 STARTED = "started"  # the job's PID as the supervisor sees it, and as the job does
@@ -33,10 +34,18 @@ def decode(data: bytes) -> list[Record]:
     return [(kind, int(number), text) for kind, number, text in rows]
 
 
-def reap_one(main: int, block: bool) -> list[Record] | None:
+def has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, _PEEK)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def reap_one(main: int) -> list[Record] | None:
     """Reap a child and return what is worth reporting; None if no child is ready or left."""
     try:
-        ready = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT | (0 if block else os.WNOHANG))
+        ready = os.waitid(os.P_ALL, 0, _PEEK)
     except ChildProcessError:
         return None
     if ready is None:

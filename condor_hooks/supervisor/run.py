@@ -13,7 +13,6 @@ from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor import ending, nodelink
 from condor_hooks.supervisor.context import MANAGED, NESTED, Context
 from condor_hooks.supervisor.job import Job, explain_exec_error
-from condor_hooks.supervisor.memorywatch import MemoryWatch
 from condor_hooks.supervisor.publisher import Publisher
 from condor_hooks.supervisor.settings import Settings
 from condor_hooks.supervisor.starter import Starter
@@ -47,15 +46,15 @@ class Run:
             MANAGED if self._context.installation.profile == MANAGED else NESTED
         )
 
-    def supervise(self, memory: MemoryWatch | None, set_up_error: str) -> int:
+    def supervise(self, set_up_error: str) -> int:
         """Returns the wait status to end with."""
         self._introduce_to_service()
+        watch = Supervision(self._job, self._settings, self._starter)
         note = self._context.note()
-        if memory and note.startswith(_CHECKPOINTED):
-            memory.timeline = Timeline(note.removeprefix(_CHECKPOINTED))
+        if watch.memory and note.startswith(_CHECKPOINTED):
+            watch.memory.timeline = Timeline(note.removeprefix(_CHECKPOINTED))
         if note:
             self._context.leave_note("")
-        watch = Supervision(self._job, memory, self._settings, self._starter)
         cgroup = self._job.cgroup
         limit_mb = cgroup.limit_mb if cgroup else None
         guarded = cgroup is not None and not self._settings.observe_only
@@ -90,7 +89,7 @@ class Run:
 
     def _conclude_unstarted(self, evidence: Evidence) -> bool:
         self._publisher.start(self._isolation, None, False, "")
-        watch = Supervision(self._job, None, self._settings, self._starter)
+        watch = Supervision(self._job, self._settings, self._starter)
         return self._conclude(self._verdict(evidence), watch)
 
     def _is_checkpoint(self, watch: Supervision, evidence: Evidence) -> bool:

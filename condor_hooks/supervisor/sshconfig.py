@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 
-from condor_hooks.kernel import files, libc
+from condor_hooks.kernel import files
 
 _SYSTEM_CONFIG = "/etc/ssh/ssh_config"
 _MOST_FILES = 64
@@ -35,21 +35,11 @@ def included_files(config: str = _SYSTEM_CONFIG) -> list[str]:
     return found[1:]
 
 
-def lend_to_user(scratch_mount_point: str) -> None:
-    """Call it in the job's mount namespace. The mount point is covered only during the call."""
-    paths = included_files()
-    if not paths:
-        return
-    libc.mount("tmpfs", scratch_mount_point, "tmpfs", libc.MS_NOSUID | libc.MS_NODEV)
-    try:
-        for number, path in enumerate(paths):
-            copy = f"{scratch_mount_point}/{number}"
-            try:
-                text = files.read_bytes(path)
-            except OSError:
-                continue  # ssh could not have read it either
-            with open(os.open(copy, os.O_WRONLY | os.O_CREAT, 0o444), "wb") as file:
-                file.write(text)
-            libc.mount(copy, path, "", libc.MS_BIND)
-    finally:
-        libc.unmount(scratch_mount_point)
+def copies() -> dict[str, bytes]:
+    found = {}
+    for path in included_files():
+        try:
+            found[path] = files.read_bytes(path)
+        except OSError:
+            pass  # ssh could not have read it either
+    return found

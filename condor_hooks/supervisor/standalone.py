@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import errno
 import os
-import sys
 
 from condor_hooks.kernel import libc
 from condor_hooks.supervisor import ending, jobcgroup, namespace
 from condor_hooks.supervisor.inheritance import Inheritance
 from condor_hooks.supervisor.job import Job
-from condor_hooks.supervisor.memorywatch import MemoryWatch
 from condor_hooks.supervisor.settings import Settings
 
 TYPE_CHECKING = False
@@ -20,18 +18,16 @@ if TYPE_CHECKING:
     from condor_hooks.verdict.verdict import Verdict
 
 
-def _give_cgroup(job: Job, limit_mb: int | None) -> MemoryWatch | None:
+def _give_cgroup(job: Job, limit_mb: int | None) -> None:
     try:
         slot, move_out = jobcgroup.find_delegated(under_starter=False)
         cgroup = jobcgroup.JobCgroup(slot, move_out)
         cgroup.slot_is_ours = False  # Its limit is whoever's started us.
         cgroup.build(limit_mb, kill_together=True)
-        memory = MemoryWatch(cgroup, track_processes=False)
     except (jobcgroup.NoCgroup, OSError) as error:
         job.no_cgroup_because = str(error)
-        return None
-    job.cgroup = cgroup
-    return memory
+    else:
+        job.cgroup = cgroup
 
 
 def _report(verdict: Verdict, job: Job, limit_mb: int | None, as_json: bool) -> str:
@@ -58,7 +54,7 @@ def run(command: list[str], limit_mb: int | None, as_json: bool) -> NoReturn:
     inherited = Inheritance(under_starter=False)
     libc.retitle("condor-hooks", "condor-hooks run")
     job = Job(command, inherited, search_path=True)
-    memory = _give_cgroup(job, limit_mb)
+    _give_cgroup(job, limit_mb)
     job.start(namespace.would_harm_because())
     inherited.let_go_of_files(keep=(2,))
 
@@ -67,7 +63,7 @@ def run(command: list[str], limit_mb: int | None, as_json: bool) -> NoReturn:
     from condor_hooks.verdict.history import History
     from condor_hooks.verdict.verdict import Verdict
 
-    evidence = Supervision(job, memory, Settings(), Surroundings()).run()
+    evidence = Supervision(job, Settings(), Surroundings()).run()
     verdict = Verdict(evidence, rules.Wishes(act=False), History("", "", 0))
     try:
         os.write(2, _report(verdict, job, limit_mb, as_json).encode())
@@ -79,9 +75,3 @@ def run(command: list[str], limit_mb: int | None, as_json: bool) -> NoReturn:
         os._exit(127 if evidence.start_errno == errno.ENOENT else 126)  # as a shell does
     for_memory = verdict.exit_class in (rules.OUT_OF_MEMORY, rules.NODE_OUT_OF_MEMORY)
     ending.act_out(ending.KILLED_EXIT_STATUS if for_memory or job.status is None else job.status)
-
-
-def main() -> NoReturn:
-    """The arguments are cli/run.py's: the limit in MB or "", "json" or "", and the command."""
-    limit, form, *command = sys.argv[1:]
-    run(command, int(limit) if limit else None, form == "json")

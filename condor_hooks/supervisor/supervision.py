@@ -48,11 +48,12 @@ class Surroundings:
 
 
 class Supervision:
-    def __init__(
-        self, job: Job, memory: MemoryWatch | None, settings: Settings, around: Surroundings
-    ) -> None:
+    def __init__(self, job: Job, settings: Settings, around: Surroundings) -> None:
         self.job = job
-        self.memory = memory if job.cgroup else None
+        self.memory = None
+        if job.pid and job.cgroup and job.cgroup.counts:
+            survives_oom = settings.oom_policy == "continue"
+            self.memory = MemoryWatch(job.cgroup, job.cgroup.counts, track_processes=survives_oom)
         self._settings = settings
         self._around = around
         self._signals = libc.signalfd(frozenset(signal.valid_signals()) - around.unwatched_signals)

@@ -8,16 +8,14 @@ from __future__ import annotations
 import os
 import sys
 
-from condor_hooks.condor import versions
 from condor_hooks.condor.chirp import Chirp
 from condor_hooks.kernel import libc, procfs
 from condor_hooks.kernel.cgroups import Cgroup
 from condor_hooks.kernel.signals import signal
-from condor_hooks.supervisor import adminlog, ending, jobcgroup, nodelink
+from condor_hooks.supervisor import adminlog, ending, jobcgroup
 from condor_hooks.supervisor.context import MANAGED, Context, Installation
 from condor_hooks.supervisor.inheritance import Inheritance
 from condor_hooks.supervisor.job import Job, NotIsolated
-from condor_hooks.supervisor.memorywatch import MemoryWatch
 from condor_hooks.supervisor.settings import Settings, SettingsReader, is_supervised
 
 TYPE_CHECKING = False
@@ -46,7 +44,6 @@ class Wrapper:
         self._site_wrapper = [installation.site_wrapper] if installation.site_wrapper else []
         self._settings = Settings()
         self._job = Job(arguments, self._inherited, search_path=False)
-        self._memory: MemoryWatch | None = None
         self._is_main_job = False
         self._status_file = ""
 
@@ -90,7 +87,7 @@ class Wrapper:
         except NotIsolated as why:
             raise Unfit(str(why)) from None
         self._inherited.let_go_of_files()
-        return self._run().supervise(self._memory, "; ".join(self._context.warnings))
+        return self._run().supervise("; ".join(self._context.warnings))
 
     def _run(self) -> Run:
         from condor_hooks.supervisor.run import Run
@@ -131,7 +128,6 @@ class Wrapper:
                 slot, move_out = jobcgroup.find_delegated(under_starter=True)
                 headroom_mb = int(headroom) if isinstance(headroom, (int, float)) else 0
                 job.cgroup = jobcgroup.nest(slot, move_out, headroom_mb, together)
-            self._memory = MemoryWatch(job.cgroup, track_processes=not together)
         except (jobcgroup.NoCgroup, OSError) as why:
             if job.cgroup:
                 job.cgroup.release()
@@ -148,6 +144,8 @@ class Wrapper:
                 ) from None
 
     def _fall_back_to_hold_if_htcondor_would(self) -> None:
+        from condor_hooks.condor import versions
+
         version = versions.parse_version(self._context.machine.text("CondorVersion"))
         if versions.holds_on_any_oom_kill(version):
             self._settings.notes.append(
@@ -160,6 +158,8 @@ class Wrapper:
         """In `managed`, the cgroup that the service has put us in, and the job's limit."""
         if not self._managed and not (supervised and self._context.installation.has_service):
             return None
+        from condor_hooks.supervisor import nodelink
+
         deadline_s = nodelink.PLACEMENT_DEADLINE_S if self._managed else nodelink.DEADLINE_S
         try:
             reply = nodelink.ask(

@@ -69,7 +69,7 @@ def demonstrate(pool):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        built = image.build(folder, say)
+        built = image.build(folder, say, workloads=())
         say("Booting the guest, running `condor-hooks configure`, and starting HTCondor")
         pool = Pool(built, Site("demo"), folder)
         try:

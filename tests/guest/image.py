@@ -27,6 +27,11 @@ PACKAGES = (
     "python3", "python3-venv", "procps", "util-linux", "mount", "iproute2", "e2fsprogs", "cron",
     "openssh-server", "openssh-client",
 )  # fmt: skip
+# What the tests and benchmarks run as jobs. The demo does without, and so builds sooner.
+WORKLOADS = (
+    "openmpi-bin", "python3-mpi4py", "make", "default-jre-headless", "git", "fuse3", "bindfs",
+    "tini",
+)  # fmt: skip
 # Trixie's own kernel has no v1 memory controller.
 KERNEL_SUITE, KERNEL_PACKAGE = "bookworm", "linux-image-cloud-amd64"
 MODULES = (
@@ -37,6 +42,7 @@ MODULES = (
     "ext4",
     "loop",
     "overlay",
+    "fuse",
 )
 HOST_TOOLS = ("qemu-system-x86_64", "mmdebstrap", "mke2fs", "depmod", "cpio")
 
@@ -118,13 +124,13 @@ def _build_kernel(folder):
     (folder / "initrd").write_bytes(archive)
 
 
-def _build_system(folder, debs):
+def _build_system(folder, packages, debs):
     if (folder / "system.img").exists():
         return
     folder.mkdir(exist_ok=True)
     tree = folder / "tree"
     _run("rm", "-rf", "--one-file-system", tree, root=True)
-    options = ["--dpkgopt=force-unsafe-io", f"--include={','.join(PACKAGES)}"]
+    options = ["--dpkgopt=force-unsafe-io", f"--include={','.join(packages)}"]
     if debs:
         options += [f"--customize-hook=upload '{deb}' '/tmp/{deb.name}'" for deb in debs]
         install = "apt-get install -y --no-install-recommends /tmp/*.deb"
@@ -165,7 +171,7 @@ def _install_product(folder, wheel):
     _run("chmod", "-R", "a+rX", tree / "opt", root=True)
 
 
-def build(workdir, say=print):
+def build(workdir, say=print, workloads=WORKLOADS):
     """The product's disk is made anew in `workdir` each time; the rest comes from the cache."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "condor-hooks"
     cache = Path(os.environ.get("CONDOR_HOOKS_CACHE") or default).resolve()
@@ -175,7 +181,8 @@ def build(workdir, say=print):
         if not debs:
             raise RuntimeError(f"CONDOR_HOOKS_DEBS: there is no .deb file in {deb_folder}")
     kernel = cache / f"kernel-{_digest(KERNEL_PACKAGE, MODULES, INITRD_SCRIPT)}"
-    system = cache / f"{SUITE}-{_digest(PACKAGES, [(d.name, d.stat().st_size) for d in debs])}"
+    packages = PACKAGES + workloads
+    system = cache / f"{SUITE}-{_digest(packages, [(d.name, d.stat().st_size) for d in debs])}"
     cache.mkdir(parents=True, exist_ok=True)
 
     with open(cache / "lock", "w") as lock, tempfile.TemporaryDirectory() as wheels:
@@ -185,7 +192,7 @@ def build(workdir, say=print):
         with ThreadPoolExecutor() as threads:
             steps = [
                 threads.submit(_build_kernel, kernel),
-                threads.submit(_build_system, system, debs),
+                threads.submit(_build_system, system, packages, debs),
                 threads.submit(_pip, "wheel", "--no-deps", "--wheel-dir", wheels, PROJECT),
             ]
             for step in steps:

@@ -54,20 +54,25 @@ MAIL = /bin/true
 STARTER_LOG_NAME_APPEND = JobId
 MAX_DEFAULT_LOG = 100 Mb
 """
-PERSONAL_CONFIG = """
+
+_PERSONAL_HOME = "/home/alice/condor"
+EXECUTED, EVICTED, TERMINATED, SHADOW_EXCEPTION, ABORTED, HELD = 1, 4, 5, 7, 9, 12
+FIRST_UPDATE, SUSPENDED, RECONNECTED = 6, 10, 23
+
+
+def personal_config(home):
+    """For an HTCondor that a user runs from the folder `home`."""
+    return f"""
 RELEASE_DIR = /usr
 LIBEXEC = /usr/libexec/condor
-LOCAL_DIR = /home/alice/condor
-LOG = $(LOCAL_DIR)/log
+LOCAL_DIR = {home}
+LOG = $(LOCAL_DIR)/logs
 RUN = $(LOG)
 LOCK = $(LOG)
 SPOOL = $(LOCAL_DIR)/spool
 EXECUTE = $(LOCAL_DIR)/execute
 LOCAL_CONFIG_DIR = $(LOCAL_DIR)/config.d
 """
-
-EXECUTED, EVICTED, TERMINATED, SHADOW_EXCEPTION, ABORTED, HELD = 1, 4, 5, 7, 9, 12
-FIRST_UPDATE, SUSPENDED, RECONNECTED = 6, 10, 23
 
 
 @dataclass(frozen=True)
@@ -94,9 +99,9 @@ class Pool:
     def __init__(self, image, site, folder):
         self.site = site
         self.owner = "alice" if site.personal else "root"
-        home = "/home/alice/condor"
+        home = _PERSONAL_HOME
         self.config_dir = f"{home}/config.d" if site.personal else "/etc/condor/config.d"
-        self.log_dir = f"{home}/log" if site.personal else "/var/log/condor"
+        self.log_dir = f"{home}/logs" if site.personal else "/var/log/condor"
         self._environment = f"export CONDOR_CONFIG={home}/config; " if site.personal else ""
         self._numbers = itertools.count(1)
         self.guest = Guest(image, site.cgroups, f"{folder}/{site.name}.console", site.cpus)
@@ -110,8 +115,8 @@ class Pool:
         site, guest = self.site, self.guest
         guest.sh("rm -f /etc/condor/config.d/*; install -d -o condor /run/condor /run/lock/condor")
         if site.personal:
-            guest.sh("mkdir -p condor/{log,spool,execute,config.d}", "alice")
-            guest.write("/home/alice/condor/config", PERSONAL_CONFIG, "alice")
+            guest.sh("mkdir -p condor/{logs,spool,execute,config.d}", "alice")
+            guest.write(f"{_PERSONAL_HOME}/config", personal_config(_PERSONAL_HOME), "alice")
         if site.prepare:
             guest.sh(f"set -e\n{site.prepare}")
         guest.write(f"{self.config_dir}/10-site", BASE_CONFIG + site.config, self.owner)

@@ -1,8 +1,11 @@
 """Programs that notice a namespace, or that bring their own."""
 
+import pytest
+
 from tests.pool import expect
 from tests.pool.sites import on
 
+ISOLATED = "namespace=own, cgroup=nested-v2"
 IN_CONTAINER = "universe = container\ncontainer_image = /image/\ntransfer_container = false"
 
 
@@ -14,18 +17,20 @@ def _output(pool, script, **options):
 
 
 @on("nested")
-def test_ssh_reads_a_config_that_root_has_included(pool):
+def test_ssh_and_git_read_a_config_that_root_has_included(pool):
     pool.sh(
         "echo 'Include /etc/ssh/deeper' >/etc/ssh/ssh_config.d/site.conf\n"
         "printf 'Host there\\n HostName 127.0.0.1\\n Port 2222\\n' >/etc/ssh/deeper\n"
         "mkdir -p /run/sshd; /usr/sbin/sshd -o ListenAddress=127.0.0.1:2222"
     )
     pool.sh(
-        "mkdir .ssh; ssh-keygen -q -t ed25519 -N '' -f .ssh/id_ed25519; cp .ssh/{*.pub,authorized_keys}",
+        "mkdir .ssh; ssh-keygen -q -t ed25519 -N '' -f .ssh/id_ed25519; cp .ssh/{*.pub,authorized_keys}\n"
+        "git init -q --template= repo; cd repo; echo cloned >file; git add file\n"
+        "git -c user.name=bob -c user.email=bob@node1 commit -qm first",
         "bob",
     )
-    out, isolation = _output(pool, "ssh -o StrictHostKeyChecking=no there id -un", user="bob")
-    assert (out, isolation) == ("bob\n", "namespace=own, cgroup=nested-v2")
+    script = "ssh -o StrictHostKeyChecking=no there id -un; git clone -q there:repo; cat repo/file"
+    assert _output(pool, script, user="bob") == ("bob\ncloned\n", ISOLATED)
 
 
 @on("nested")
@@ -58,12 +63,98 @@ def test_python_multiprocessing(pool):
     assert _output(pool, f"python3 -c '{program}'", memory=128)[0] == "45\n"
 
 
+@on("nested")
+def test_parallel_make(pool):
+    # Each recipe waits for all the others, through a sub-make that shares the job server.
+    rules = r"all:;+@$(MAKE) -s a b c\na b c:;@touch $@; until [ -e a -a -e b -a -e c ]; do sleep 0.2; done; echo $@\n"
+    out, isolation = _output(pool, f"printf '{rules}' >Makefile; make -j3")
+    assert (sorted(out.split()), isolation) == (["a", "b", "c"], ISOLATED)
+
+
+@on("nested", "managed-v1")
+def test_a_jvm_sees_the_jobs_limit(pool):
+    out, _ = _output(pool, "java -Xint -XshowSettings:system -version 2>&1", memory=200)
+    assert "Memory Limit: 200.00M\n" in out
+
+
+RANK = """
+import os, signal, sys, time
+from mpi4py import MPI
+case, world = sys.argv[1], MPI.COMM_WORLD
+def note(name, text):
+    with open(f"{case}/{name}", "a") as file:
+        file.write(f"{text}\\n")
+signal.signal(signal.SIGTERM, lambda *_: (note("signals", world.rank), os._exit(0)))
+total = world.allreduce(world.rank + 1)
+if world.rank == 0:
+    note("sums", total)
+if not os.path.exists(f"{case}/signals"):
+    time.sleep(600)
+"""
+
+
+@on("nested-service")
+def test_open_mpi_over_shared_memory_is_vacated_and_runs_again(pool):
+    folder = pool.new_folder()
+    pool.guest.write(f"{folder}/rank.py", RANK, "alice")
+    job = pool.submit(
+        "export HOME=$PWD\n"
+        "mpirun -n 4 --oversubscribe --mca pml ob1 --mca btl self,sm python3 $CASE/rank.py $CASE\n"
+        "exit $?",
+        memory=600,
+        extra="request_cpus = 4",
+        folder=folder,
+    )
+    job.wait_for_file("sums")
+    job.command("condor_vacate_job")
+    ad = expect.ran_again(job)
+    assert (expect.history(ad), ad["ChirpIsolation"]) == (["Evicted", "Exited"], ISOLATED)
+    assert job.file("sums") == "10\n10\n"
+    signalled = job.file("signals").split()
+    assert signalled and len(signalled) == len(set(signalled))
+
+
+BINDFS = "bindfs --no-allow-other"
+
+
+@on("nested")
+def test_fuse_mounts_and_unmounts(pool):
+    script = (
+        f"mkdir from to; echo kept >from/data; {BINDFS} from to; cat to/data; fusermount -u to; ls to\n"
+        "fusermount3 -u to 2>&1 || echo $?\n"
+        "unshare -Urm fusermount3 --version\n"
+        "while pgrep -x bindfs >/dev/null; do sleep 0.2; done"
+    )
+    out, isolation = _output(pool, script)
+    read, complaint, status, version = out.splitlines()
+    assert (read, status, isolation) == ("kept", "1", ISOLATED)
+    assert "failed to unmount" in complaint
+    assert version.startswith("fusermount3 version")
+
+
+@on("nested")
+@pytest.mark.parametrize(
+    "helper",
+    [
+        pytest.param(f"{BINDFS} $CASE to", id="detached"),
+        pytest.param(f"{BINDFS} -f $CASE to & until [ -e to/runs ]; do sleep 0.2; done", id="child"),
+    ],
+)
+def test_a_fuse_helper_outlives_the_program_that_uses_it(pool, helper):
+    # The program saves through the mount, seconds after its signal.
+    job = pool.submit(f"mkdir to; {helper}; saver to; true")
+    job.wait_for_file("ready")
+    job.command("condor_rm")
+    expect.verdict(job.finished(), "Evicted", Isolation=ISOLATED, StrayCount=0)
+    assert (job.file("signals"), job.file("saved")) == ("TERM\n", "yes\n")
+
+
 @on("containers")
 def test_apptainer_called_by_a_job(pool):
     out, isolation = _output(
         pool, "/opt/apptainer/bin/apptainer -s exec -C /image cat /where", memory=256
     )
-    assert (out, isolation) == ("inside\n", "namespace=own, cgroup=nested-v2")
+    assert (out, isolation) == ("inside\n", ISOLATED)
 
 
 @on("containers")
