@@ -5,11 +5,10 @@ work is timed there and on this machine, and the CPU figure is given both raw an
 """
 
 import re
-import subprocess
-import sys
 import tempfile
 import time
 
+from benchmarks import emulation
 from tests.guest import image
 from tests.guest.machine import wait_for
 from tests.guest.pool import FIRST_UPDATE, HELD, Pool, Site
@@ -17,16 +16,6 @@ from tests.pool.sites import NO_UPDATES
 
 IDLE_JOBS = 64
 WATCH_S = 45
-# Reading small kernel files from Python, as the idle service does.
-YARDSTICK = """
-import os, time
-began = time.process_time()
-for _ in range(3000):
-    fd = os.open("/proc/self/stat", os.O_RDONLY)
-    {int(word) for word in os.read(fd, 999).decode().split()[3:9]}
-    os.close(fd)
-print(time.process_time() - began)
-"""
 FORKS = """echo >$CASE/ready; began=$SECONDS
 forks=$(dash -c 'n=0; until [ -e $0/stop ]; do (:); n=$((n + 1)); done; echo $n' $CASE)
 echo $((forks / (SECONDS - began)))"""
@@ -50,11 +39,6 @@ def hold_without_service(built, folder):
         print(f"OOM to hold, default settings, no service: {seconds_to_hold(pool):.0f} s")
     finally:
         pool.close()
-
-
-def emulation_slowdown(pool):
-    here = float(subprocess.check_output([sys.executable, "-c", YARDSTICK]))
-    return float(pool.sh("python3 -", stdin=YARDSTICK)) / here
 
 
 def idle_cost(pool, slowdown):
@@ -101,7 +85,7 @@ def main():
         pool = Pool(built, Site("service", config=NO_UPDATES), folder)
         try:
             print(f"OOM to hold, with the service: {seconds_to_hold(pool):.0f} s")
-            slowdown = emulation_slowdown(pool)
+            slowdown = emulation.slowdown(pool.guest)
             beside_a_fork_storm(pool, slowdown)
             idle_cost(pool, slowdown)
         finally:

@@ -106,9 +106,11 @@ class Cgroup:
 
     def memory_use(self) -> tuple[int, int]:
         """Bytes that the kernel cannot reclaim, and the part of them that is in tmpfs."""
-        stat = files.read_counters(self.file("memory.stat"))
+        # This is all that an idle supervisor does, so only the lines that we need are parsed.
+        stat = "\n" + files.read(self.file("memory.stat"))
         kinds = _V2_UNRECLAIMABLE if self.version == 2 else _V1_UNRECLAIMABLE
-        return sum(stat.get(kind, 0) for kind in kinds), stat.get(kinds[1], 0)
+        sizes = [int(stat.partition(f"\n{kind} ")[2].partition("\n")[0] or 0) for kind in kinds]
+        return sum(sizes), sizes[1]
 
 
 class Hierarchy:

@@ -24,6 +24,7 @@ class Counts:
 
     fd: int
     events: int
+    tells_of_every_kill: bool
 
     def __init__(self, main: Cgroup) -> None:
         self.inode = os.stat(main.parent.path).st_ino
@@ -39,6 +40,7 @@ class Counts:
 
 class CountsV2(Counts):
     events = _POLLPRI
+    tells_of_every_kill = True
 
     def __init__(self, main: Cgroup) -> None:
         self._main = main
@@ -71,6 +73,7 @@ class CountsV1(Counts):
     ancestor's. A limit's own count is therefore its eventfd's less its parent's."""
 
     events = _POLLIN
+    tells_of_every_kill = False
 
     def __init__(self, main: Cgroup) -> None:
         self._main = main

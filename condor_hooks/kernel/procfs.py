@@ -26,6 +26,7 @@ class Process:
         self.state = fields[0]
         self.parent = int(fields[1])
         self.group = int(fields[2])
+        self.session = int(fields[3])
         self.exiting = bool(int(fields[6]) & _PF_EXITING)
         self.threads = int(fields[17])
         self.started = int(fields[19])

@@ -20,6 +20,8 @@ BASE = "condor-hooks"
 _SLOT = re.compile(r"starter-(\d+)-(\d+)")
 _WEIGHT_PER_CPU = 100  # as HTCondor gives
 _HEAVIEST = 10_000
+# We use two. An HTCondor inside a job asks for all four in one write, and gets all or none.
+_CONTROLLERS = {"memory", "cpu", "io", "pids"}
 _DELEGATED_FILES = (".", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads")
 
 
@@ -35,7 +37,7 @@ def make_way_to(cgroup: Cgroup, top: Cgroup) -> Cgroup:
         parent = make_way_to(cgroup.parent, top)
         if parent.version == 1 and parent.path != top.path:
             files.try_write(parent.file("memory.use_hierarchy"), 1)  # off on older kernels
-        for controller in {"memory", "cpu"} - set(parent.enabled()):
+        for controller in _CONTROLLERS - set(parent.enabled()):
             files.try_write(parent.file("cgroup.subtree_control"), f"+{controller}")
         cgroup.create()
     return cgroup

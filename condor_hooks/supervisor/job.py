@@ -112,6 +112,7 @@ class Job:
             if record[0] == reaping.STARTED:
                 break
         os.set_blocking(self.reports, False)
+        os.sched_yield()  # If we share a core, the job's exec comes before our next imports.
 
     def _note(self, kind: str, number: int, text: str) -> None:
         if kind == reaping.STARTED:
@@ -165,6 +166,12 @@ class Job:
             if one.identity in self._callers or one.parent in others:
                 others.add(one.pid)
         return [one for one in tree if one.pid != self.init_pid and one.pid not in others]
+
+    def may_have_processes(self) -> bool:
+        """A walk can miss processes that fork and exit without pause. Their reaper cannot."""
+        if self.namespace == OWN:
+            return self.reports >= 0  # The init leaves with its last child.
+        return not self._callers and reaping.has_children()
 
     def isolation(self, cgroup_kind: str) -> str:
         def part(name: str, value: str, why: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 
 from condor_hooks.kernel import procfs, signals
@@ -37,12 +38,16 @@ class Leftovers:
     def _remaining_after(self, seconds: float, kill: bool = False) -> list[Process]:
         deadline = time.monotonic() + seconds
         step = 0.002
-        while (remaining := self._job.processes()) and time.monotonic() < deadline:
+        remaining: list[Process] = []
+        while (found := self._job.processes()) or self._job.may_have_processes():
+            remaining = found or ([] if kill else remaining)
+            if time.monotonic() >= deadline:
+                return remaining
             if kill:
-                self._kill(remaining)
+                self._kill(found)
             self._pause(step)
             step = min(step * 2, 0.2)
-        return remaining
+        return []
 
     def _kill(self, processes: list[Process]) -> None:
         if self._job.cgroup:
@@ -54,6 +59,10 @@ class Leftovers:
         # its reports name an OOM's victim. While its pipe is open, its PID is still its own.
         if self._rounds_outrun > 3 and self._job.init_pid and self._job.reports >= 0:
             signals.send(self._job.init_pid, signal.SIGKILL)
+        # No fork outruns a signal to its process group either. One in our own session could
+        # hold others' processes too.
+        for group in {p.group for p in processes if p.session != os.getsid(0) and p.group > 1}:
+            signals.send(-group, signal.SIGKILL)
         for process in processes:
             signals.send(process.pid, signal.SIGKILL)
 

@@ -35,7 +35,7 @@ class MemoryWatch:
             self.counts.close()
         self.counts = None
 
-    def look(self, now: float, on_event: bool = False) -> None:
+    def look(self, now: float, on_event: bool = False, at_end: bool = False) -> None:
         age = now - self._began
         interval = min(max(age / 4, _FIRST_INTERVAL_S), _LONGEST_INTERVAL_S)
         if on_event:
@@ -43,19 +43,21 @@ class MemoryWatch:
             interval = min(interval, EVENT_PAUSE_S)  # on v1 the kill itself raises no event
         self.next_look = now + interval
         try:
-            if self.counts and os.stat(self.cgroup.job.path).st_ino != self.counts.inode:
-                self._close()
-            if self.counts is None:
-                self.counts = oomcounts.open_counts(self.cgroup.main)
-                self.ledger.restart(self.counts.at_opening)
-            self._sample(age, now)
+            quiet = self.counts and self.counts.tells_of_every_kill and not (on_event or at_end)
+            self._sample(age, 0 if quiet and now >= self.listen_from else self._count_kills(now))
         except (OSError, KeyError):
             # Something has deleted the cgroup. That is no OOM, and the node service restores it.
             self._close()
 
-    def _sample(self, age: float, now: float) -> None:
-        assert self.counts
-        new_kills = self.ledger.observe(self.counts.read(), now)
+    def _count_kills(self, now: float) -> int:
+        if self.counts and os.stat(self.cgroup.job.path).st_ino != self.counts.inode:
+            self._close()
+        if self.counts is None:
+            self.counts = oomcounts.open_counts(self.cgroup.main)
+            self.ledger.restart(self.counts.at_opening)
+        return self.ledger.observe(self.counts.read(), now)
+
+    def _sample(self, age: float, new_kills: int) -> None:
         used, in_tmpfs = self.cgroup.job.memory_use()
         # The kernel batches these statistics, so that their sum can overshoot the limit.
         used_mb = -(-used // MB)

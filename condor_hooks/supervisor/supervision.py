@@ -86,6 +86,8 @@ class Supervision:
             self._strays = tuple(p.name for p in rest.ask_to_leave(self._settings.stray_wait_s))
         survivors = rest.kill_all(self._settings.kill_wait_s)
         self._unkillable = tuple(map(leftovers.describe_unkillable, survivors))
+        if self.memory and not self._ended:
+            self.memory.look(time.monotonic(), at_end=True)  # A leftover may just have been killed.
         self._ended = True
         self._collect_last_reports(bool(survivors))
         return self.evidence()
@@ -116,7 +118,7 @@ class Supervision:
     def pause(self, seconds: float) -> None:
         """Wait for the next event, at most this long, and deal with all that is due."""
         now = time.monotonic()
-        wake = [now + seconds, self._next_tick]
+        wake = [now + seconds]  # A tick can wait for that.
         poll = select.poll()
         poll.register(self._signals, select.POLLIN)
         if self.job.reports >= 0:
@@ -139,7 +141,7 @@ class Supervision:
         now = time.monotonic()
         just_ended = self.job.status is not None and self._main_oom_cause is None
         if memory and (memory_fd in ready or just_ended or now >= memory.next_look):
-            memory.look(now, on_event=memory_fd in ready)
+            memory.look(now, on_event=memory_fd in ready, at_end=just_ended)
         if just_ended:
             self._on_main_ended(now)
         if self._deliveries and now >= self._next_advance:

@@ -1,6 +1,7 @@
 """A one-node HTCondor pool in a guest, and its jobs."""
 
 import contextlib
+import copy
 import itertools
 import json
 import re
@@ -57,7 +58,7 @@ MAX_DEFAULT_LOG = 100 Mb
 
 _PERSONAL_HOME = "/home/alice/condor"
 EXECUTED, EVICTED, TERMINATED, SHADOW_EXCEPTION, ABORTED, HELD = 1, 4, 5, 7, 9, 12
-FIRST_UPDATE, SUSPENDED, RECONNECTED = 6, 10, 23
+FIRST_UPDATE, SUSPENDED, RELEASED, RECONNECTED = 6, 10, 13, 23
 
 
 def personal_config(home):
@@ -139,6 +140,13 @@ class Pool:
 
     def sh(self, command, user=None, **options):
         return self.guest.sh(self._environment + command, user or self.owner, **options)
+
+    def inner(self, home):
+        """The personal pool that a job of this one runs from the folder `home`."""
+        pool = copy.copy(self)
+        pool.owner, pool.log_dir = "alice", f"{home}/logs"
+        pool._environment = f"export CONDOR_CONFIG={home}/config; "
+        return pool
 
     def machine_ad(self):
         text = self.run("condor_status -json -constraint PartitionableSlot").stdout.strip()

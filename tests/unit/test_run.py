@@ -7,11 +7,17 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from unittest import mock
 
 import pytest
+from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
 
+from condor_hooks.cli.entry import plain_run
+from condor_hooks.cli.run import command as click_run
 from condor_hooks.kernel import procfs
-from condor_hooks.supervisor.delivery import Delivery
+from tests.guest.machine import wait_for
 
 RUN = [sys.executable, "-m", "condor_hooks", "run"]
 DEADLINE_S = 60
@@ -255,16 +261,39 @@ def test_a_signal_that_the_job_sends_to_its_own_group_is_not_from_outside():
     assert (ad["ChirpExitClass"], ad["ChirpExitVerified"]) != ("ExternalKill", True)
 
 
-def test_a_program_that_one_walk_of_the_tree_misses_keeps_its_grace_period():
-    """If its shell dies during the walk, it moves from a list of children that is yet to be read
-    to one that has been read."""
-    code = "import signal; signal.signal(15, lambda *_: None); print(flush=True); input()"
-    command = [sys.executable, "-IS", "-c", code]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as saver:
-        saver.stdout.readline()
-        tree = [procfs.process(saver.pid)]
-        delivery = Delivery(signal.SIGTERM, "auto", saver.pid, stops_job=True)
-        delivery.begin(tree, 0)
-        deserves_time = [delivery.advance(seen, 0) for seen in ([], tree)]
-        saver.communicate(b"\n")
-    assert deserves_time == [True, True]
+def test_a_walk_of_the_tree_finds_the_child_of_a_parent_that_dies_during_it(monkeypatch):
+    """It moves from a list of children that is yet to be read to one that has been read."""
+    reaper = (
+        "import ctypes, os, sys; ctypes.CDLL(None).prctl(36, 1)\n"
+        "if os.fork() == 0 and os.fork() == 0: print(os.getppid(), os.getpid(), flush=True)\n"
+        "sys.stdin.read()"
+    )
+    command = [sys.executable, "-IS", "-c", reaper]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as root:
+        parent, child = map(int, root.stdout.readline().split())
+        read = procfs.files.read_or_empty
+
+        def kill_the_parent_first(path):
+            if path == f"/proc/{parent}/task/{parent}/children":
+                os.kill(parent, signal.SIGKILL)
+                wait_for(lambda: procfs.process(child).parent == root.pid, "its death", pause=0.01)
+            return read(path)
+
+        monkeypatch.setattr(procfs.files, "read_or_empty", kill_the_parent_first)
+        assert [process.pid for process in procfs.descendants(root.pid)] == [child]
+
+
+def test_processes_that_fork_and_exit_without_pause_are_killed():
+    """They hold our stdout open, so the call returns only once they are dead."""
+    runners = "$SIG{TERM} = 'IGNORE'; fork; fork; fork and exit while time < $^T + 100"
+    ad = verdict(run("perl", "-e", runners).stderr)
+    assert (ad["ChirpExitClass"], ad["ChirpUnkillableCount"]) == ("StrayProcesses", 0)
+
+
+@given(st.lists(st.sampled_from(["--json", "--memory", "--memory=1G", "2 G", "x", "--", "-", "-h", ""]), max_size=5))
+def test_the_short_cut_reads_the_options_as_click_does(words):
+    with mock.patch("condor_hooks.supervisor.standalone.run") as supervise:
+        CliRunner().invoke(click_run, words)
+    by_click = supervise.call_args and supervise.call_args.args
+    short = plain_run(["run", *words])
+    assert short == by_click or (short is None and "-" in words)

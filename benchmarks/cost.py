@@ -1,0 +1,281 @@
+"""What supervision costs a job, beside tini, containerexec and a bare Python.
+
+    python -m benchmarks.cost            on this machine, which lends no cgroup
+    python -m benchmarks.cost --guest    in the guest, where each command gets a delegated one
+
+The wrapper is the launcher that `configure` writes. No HTCondor runs: the ads are files made here,
+and a stand-in answers on the chirp port.
+"""
+
+import argparse
+import itertools
+import os
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks import emulation
+from condor_hooks.install.render import launcher
+from condor_hooks.kernel import files, procfs
+from tests.guest import image
+from tests.guest.machine import Guest
+from tests.unit.chirpserver import chirp_server
+
+BARE = [os.path.realpath(sys.executable), "-IS", "-c", "pass"]
+JOB_AD = "ClusterId = 1\nProcId = 0\nJobCurrentStartDate = 1\nWantRemoteUpdates = true\n"
+MACHINE_AD = """Machine = "node"
+Memory = 512
+CondorHooksSupervise = true
+CondorHooksHeadroomMB = 48
+CondorHooksSiteWrapper = ""
+"""
+# Real ads have about this many more attributes, and we parse them all.
+FILLER = "".join(f'Attribute{n} = "a value of the usual length"\n' for n in range(150))
+TIMES_ITSELF = "use Time::HiRes qw(clock_gettime); $t = clock_gettime(1); {}; print clock_gettime(1) - $t"
+COMPUTES = "$x += $_ * $_ for 1 .. $ARGV[0] * 3000"
+FORKS = "fork ? wait : exec '/bin/true' for 1 .. $ARGV[0] / 5"
+NOTES_SIGTERM = (
+    "use Time::HiRes qw(clock_gettime); $| = 1; $SIG{TERM} = sub { print clock_gettime(1); exit };"
+    " print qq(ready\\n); sleep"
+)
+
+
+class Bench:
+    def __init__(self, folder, cgroups, scale):
+        """`cgroups` is a delegated folder or None. `scale` shrinks the work under emulation."""
+        self.folder, self._cgroups, self.scale = folder, cgroups, scale
+        self._numbers = itertools.count()
+        installation = dict.fromkeys(("service", "site_wrapper", "condor_bin", "condor_config"), "")
+        wrapper = folder / "job-wrapper"
+        wrapper.write_text(launcher("supervisor.wrapper", {"profile": "nested", **installation}))
+        wrapper.chmod(0o755)
+        (folder / "job.ad").write_text(JOB_AD + FILLER)
+        (folder / "machine.ad").write_text(MACHINE_AD + FILLER * 2)
+        self._environment = {
+            **os.environ,
+            "_CONDOR_JOB_AD": f"{folder}/job.ad",
+            "_CONDOR_MACHINE_AD": f"{folder}/machine.ad",
+            "_CONDOR_CHIRP_CONFIG": f"{folder}/chirp",
+            "_CONDOR_SCRATCH_DIR": str(folder),
+        }
+        self.wrapper = [str(wrapper)]
+        scripts = Path(sys.executable).parent
+        self.ways = {
+            "wrapper": self.wrapper,
+            "condor-hooks run": [str(scripts / "condor-hooks"), "run", "--"],
+            "tini": ["tini", "-s", "--"],
+            "containerexec": [str(scripts / "containerexec"), "--quiet", "--read-only-dir=/", f"--full-access-dir={folder}", "--"],
+        }
+
+    def start(self, command):
+        """Returns the process and its start time. The clock starts once it is in its cgroup."""
+        gate = subprocess.Popen(
+            ["/bin/sh", "-c", 'echo; read go; exec "$@"', "sh", *command],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL,
+            env=self._environment, cwd=self.folder, bufsize=0, start_new_session=True,
+        )  # fmt: skip
+        gate.stdout.read(1)
+        if self._cgroups:
+            slot = self._cgroups / f"slot{next(self._numbers)}"
+            slot.mkdir()
+            (slot / "memory.max").write_text("560M")
+            (slot / "cgroup.procs").write_text(str(gate.pid))
+        began = time.monotonic()
+        gate.stdin.write(b"\n")
+        gate.stdin.close()
+        return gate, began
+
+    def finish(self, process, status=0):
+        with process:
+            output = process.stdout.read()
+        if process.returncode != status:
+            sys.exit(f"{process.args[4:]} ended with status {process.returncode}")
+        return output
+
+    def whole_run_s(self, command):
+        process, began = self.start(command)
+        self.finish(process)
+        return time.monotonic() - began
+
+    def to_first_output_s(self, command):
+        process, began = self.start(command)
+        process.stdout.read(1)
+        took = time.monotonic() - began
+        self.finish(process)
+        return took
+
+
+def in_turns(rounds, measurements):
+    """One of each in every round, so that a busy moment hits all alike. The first round warms up."""
+    taken = {name: [] for name in measurements}
+    for number in range(rounds + 1):
+        for name in list(measurements)[:: 1 if number % 2 else -1]:
+            taken[name].append(measurements[name]())
+    return {name: values[1:] for name, values in taken.items()}
+
+
+def start_and_whole_run(bench):
+    measurements = {
+        "bare": lambda: bench.whole_run_s(BARE),
+        "start": lambda: bench.to_first_output_s([*bench.wrapper, "/bin/echo"]),
+        **{
+            name: lambda way=way: bench.whole_run_s([*way, "/bin/true"])
+            for name, way in bench.ways.items()
+        },
+    }
+    taken = in_turns(max(7, 100 // bench.scale), measurements)
+    ms = {name: 1000 * statistics.median(values) for name, values in taken.items()}
+    print(f"python -IS -c pass: {ms['bare']:.1f} ms")
+    print(f"wrapper to job started: {ms['start']:.1f} ms, {ms['start'] / ms['bare']:.2f} of that")
+    for name in bench.ways:
+        share = ms[name] / ms["containerexec"]
+        print(f"whole run of /bin/true, {name}: {ms[name]:.1f} ms, {share:.2f} of containerexec")
+
+
+def _beside_the_job(process):
+    family = [procfs.process(process.pid), *procfs.descendants(process.pid)]
+    return [one.pid for one in family if one.name != "perl"]
+
+
+def _pss(pids):
+    rollups = (files.read_or_empty(f"/proc/{pid}/smaps_rollup") for pid in pids)
+    sizes = [int(text.partition("\nPss:")[2].split()[0]) / 1024 for text in rollups if text]
+    hidden = len(pids) - len(sizes)
+    return f"{sum(sizes):.1f} MB PSS" + f", and {hidden} process that cannot be read" * bool(hidden)
+
+
+def _cpu_s(pids):
+    stats = (f"/proc/{pid}/task/{t}/schedstat" for pid in pids for t in procfs.threads(pid))
+    return sum(int(files.read(path).split()[0]) for path in stats) / 1e9
+
+
+def _asleep(bench, way):
+    process, _ = bench.start([*way, "/usr/bin/perl", "-e", "$| = 1; print qq(\\n); sleep"])
+    process.stdout.read(1)
+    return process
+
+
+def _wake(process):
+    for one in procfs.descendants(process.pid):
+        if one.name == "perl":
+            os.kill(one.pid, signal.SIGTERM)
+    process.wait()
+    process.stdout.close()
+
+
+def memory(bench):
+    """One at a time: side by side they would share their libraries' pages."""
+    for name, way in bench.ways.items():
+        process = _asleep(bench, way)
+        time.sleep(3)
+        print(f"memory beside a job, {name}: {_pss(_beside_the_job(process))}")
+        _wake(process)
+
+
+def idle_cpu(bench, settle_s=20, watch_s=60):
+    sleepers = {name: _asleep(bench, way) for name, way in bench.ways.items()}
+    time.sleep(settle_s)
+    pids = {name: _beside_the_job(process) for name, process in sleepers.items()}
+    before = {name: _cpu_s(ours) for name, ours in pids.items()}
+    time.sleep(watch_s)
+    for name, process in sleepers.items():
+        share = 100 * (_cpu_s(pids[name]) - before[name]) / watch_s
+        print(f"CPU beside a sleeping job, {name}: {share:.4f}% of a core")
+        _wake(process)
+
+
+def slowdown(bench):
+    for title, work in (("CPU-bound", COMPUTES), ("fork-heavy", FORKS)):
+        job = ["/usr/bin/perl", "-e", "sleep 0; " + TIMES_ITSELF.format(work), str(2000 // bench.scale)]
+        measurements = {
+            name: lambda way=way: float(bench.finish(bench.start([*way, *job])[0]))
+            for name, way in {"alone": [], "wrapper": bench.wrapper}.items()
+        }
+        taken = in_turns(100 if bench.scale == 1 else 15, measurements)
+        changes = sorted(100 * (b / a - 1) for a, b in zip(taken["alone"], taken["wrapper"]))
+        # The ranks between which the true median lies, 19 times out of 20.
+        low = int(len(changes) / 2 - 0.98 * len(changes) ** 0.5)
+        print(
+            f"slowdown of a {title} job of {statistics.median(taken['alone']):.2f} s: "
+            f"{statistics.median(changes):+.2f}% ({changes[low]:+.2f} to {changes[-low - 1]:+.2f})"
+        )
+
+
+def signal_delay(bench):
+    def once():
+        script = f"perl -e '{NOTES_SIGTERM}'; true"
+        process, _ = bench.start([*bench.wrapper, "/bin/bash", "-c", script])
+        process.stdout.readline()
+        time.sleep(0.1 * bench.scale)  # as for any real job, our start-up is long over
+        sent = time.monotonic()
+        process.terminate()
+        return 1000 * (float(bench.finish(process, -signal.SIGTERM)) - sent)
+
+    delays = [once() for _ in range(max(7, 50 // bench.scale))]
+    print(
+        f"SIGTERM to a program behind a shell: {statistics.median(delays):.1f} ms, "
+        f"at worst {max(delays):.1f} ms"
+    )
+
+
+PARTS = {
+    "start": start_and_whole_run,
+    "memory": memory,
+    "idle": idle_cpu,
+    "slowdown": slowdown,
+    "signal": signal_delay,
+}
+
+
+def measure(parts, cgroups):
+    if os.getuid() == 0:
+        sys.exit("Run this as an ordinary user: root's jobs need no user namespace.")
+    if not shutil.which("tini"):
+        sys.exit("This needs tini: apt-get install tini")
+    with tempfile.TemporaryDirectory() as folder, chirp_server(Path(folder, "chirp")):
+        bench = Bench(Path(folder), cgroups, scale=10 if cgroups else 1)
+        told = bench.finish(bench.start([*bench.wrapper, "/bin/cat", "/proc/1/comm", "/proc/self/cgroup"])[0])
+        if not told.startswith(b"condor-init") or (cgroups and b"/job-" not in told):
+            sys.exit(f"The job was not isolated, so the figures would flatter us:\n{told.decode()}")
+        for part in parts:
+            PARTS[part](bench)
+
+
+def measure_in_guest(parts):
+    with tempfile.TemporaryDirectory() as folder:
+        guest = Guest(image.build(folder), "v2", f"{folder}/console")
+        try:
+            emulation.install_benchmarks(guest)
+            print(f"The guest is {emulation.slowdown(guest):.0f} times slower than this machine.")
+            # A user can move processes only within a tree that is theirs.
+            inside = (
+                "cd /sys/fs/cgroup; mkdir -p bench/self; echo +memory >bench/cgroup.subtree_control\n"
+                "chown -R alice bench; echo 0 >bench/self/cgroup.procs; cd /\n"
+                f"setpriv --reuid=alice --regid=alice --clear-groups /{image.PREFIX}/bin/python "
+                "-m benchmarks.cost --cgroups=/sys/fs/cgroup/bench"
+            )
+            print(guest.sh(" --part=".join([inside, *parts]), seconds=1800), end="")
+        finally:
+            guest.close()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--part", action="append", choices=PARTS, help="by default, all")
+    parser.add_argument("--guest", action="store_true", help="measure in the guest")
+    parser.add_argument("--cgroups", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    parts = options.part or list(PARTS)
+    if options.guest:
+        measure_in_guest(parts)
+    else:
+        measure(parts, options.cgroups)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""Measuring in the guest, where emulation slows everything down."""
+
+import importlib.util
+import subprocess
+import sys
+
+from tests.guest import image
+
+# Reading small kernel files from Python, as the idle supervisor and the idle service do.
+YARDSTICK = """
+import os, time
+began = time.process_time()
+for _ in range(3000):
+    fd = os.open("/proc/self/stat", os.O_RDONLY)
+    {int(word) for word in os.read(fd, 999).decode().split()[3:9]}
+    os.close(fd)
+print(time.process_time() - began)
+"""
+
+
+def slowdown(guest):
+    """How many times longer the same work takes there than here."""
+    here = float(subprocess.check_output([sys.executable, "-c", YARDSTICK]))
+    return float(guest.sh("python3 -", stdin=YARDSTICK)) / here
+
+
+def install_benchmarks(guest):
+    """These scripts, and this machine's copy of BenchExec, which is pure Python."""
+    (benchexec,) = importlib.util.find_spec("benchexec").submodule_search_locations
+    pack = (
+        'tar c --exclude=__pycache__ --exclude=tablegenerator --exclude=tools -C "$1" benchmarks tests'
+        ' -C "$2/.." benchexec | gzip -1 | base64'
+    )
+    packed = subprocess.check_output(["sh", "-c", pack, "sh", image.PROJECT, benchexec], text=True)
+    guest.sh(
+        f"cd /{image.PREFIX}/lib/*/site-packages; base64 -d | tar xz; python3 -m compileall -q benchexec",
+        stdin=packed,
+    )
+    guest.write(
+        f"/{image.PREFIX}/bin/containerexec",
+        f"#!/{image.PREFIX}/bin/python\nfrom benchexec.containerexecutor import main\nexit(main())\n",
+        mode=0o755,
+    )

@@ -1,0 +1,103 @@
+"""Endings whose cause is known, because each case brings it about. They work with or without us."""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tests.guest.pool import FIRST_UPDATE
+
+BEHIND_A_SHELL = "again && exit; saver $CASE; echo the script went on"
+KILLER = "nightly-tidy"
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    cause: str  # as a ChirpExitClass
+    script: str
+    memory: int = 64
+    # A context for the job's ending, entered once the job has written `ready`.
+    interfere: Callable | None = None
+    alone: bool = False
+
+
+@contextlib.contextmanager
+def _cron_kills_it(job):
+    tidy = f"{job.folder}/{KILLER}"
+    job.pool.guest.write(tidy, f"#!/bin/sh\nkill -9 {job.pids()['hog']}\n", "alice", 0o755)
+    job.pool.guest.write("/etc/cron.d/tidy", f"@reboot root {tidy}\n")
+    job.pool.sh("cron")
+    yield
+
+
+def _by_tool(tool):
+    @contextlib.contextmanager
+    def interfere(job):
+        job.command(tool)
+        yield
+        job.wait(lambda: job.pool.run(f"pgrep -f 'saver {job.folder}$'").returncode, "its end")
+
+    return interfere
+
+
+@contextlib.contextmanager
+def _parent_runs_out(job):
+    home = job.cgroup()
+    slot = home.rsplit("/", 2)[0] if "/job-" in home else home
+    v1 = job.pool.site.cgroups == "v1"
+    limit = f"{slot}/../{'memory.limit_in_bytes' if v1 else 'memory.max'}"
+    limit = job.pool.sh(f"realpath {limit}").strip()
+    job.pool.sh(f"echo 150M >{limit}")
+    job.touch("go")
+    yield
+    job.pool.sh(f"echo {-1 if v1 else 'max'} >{limit}")
+
+
+@contextlib.contextmanager
+def _node_runs_out(job):
+    job.wait_for_event(FIRST_UPDATE)
+    job.pool.sh("echo f >/proc/sysrq-trigger")
+    yield
+
+
+CASES = (
+    Case("sudden OOM", "OutOfMemory", "exec hog 100"),
+    Case("gradual OOM", "OutOfMemory", "exec hog 100 0.1"),
+    Case("a child's OOM, script exits 0", "OutOfMemory", "hog 100; exit 0"),
+    Case("tmpfs fills the limit", "OutOfMemory", "head -c 200M /dev/zero >/dev/shm/big"),
+    Case(
+        "page cache fills the limit",
+        "Exited",
+        "for n in $(seq 12); do dd if=/dev/zero of=f$n bs=1M count=8 conv=fsync; done; rm f*",
+        memory=32,
+    ),
+    Case("exit 0", "Exited", "true"),
+    Case("exit 137", "Exited", "exit 137"),
+    Case("segfault", "Crashed", "ulimit -c 0; exec perl -e 'unpack q(p), pack q(Q), 8'"),
+    Case("its own SIGKILL", "Crashed", "/bin/kill -9 $$; sleep 600"),
+    Case("stray daemon", "StrayProcesses", "setsid -f hog 1 0 $CASE/up; await up"),
+    Case("killed by cron", "ExternalKill", "exec hog 1 0 $CASE/ready", interfere=_cron_kills_it),
+    Case("condor_rm, behind a shell", "Evicted", BEHIND_A_SHELL, interfere=_by_tool("condor_rm")),
+    Case(
+        "vacated, behind a shell", "Evicted", BEHIND_A_SHELL, interfere=_by_tool("condor_vacate_job")
+    ),
+    Case(
+        "a parent's OOM, at 150 of 400 MB",
+        "NodeOutOfMemory",
+        "again || { echo >$CASE/ready; await go; exec hog 300; }",
+        memory=400,
+        interfere=_parent_runs_out,
+        alone=True,
+    ),
+    *(
+        Case(
+            f"the node's OOM, at {used} of 200 MB",
+            "NodeOutOfMemory",
+            f"again || exec hog {used} 0 $CASE/ready",
+            memory=200,
+            interfere=_node_runs_out,
+            alone=True,
+        )
+        for used in (45, 188)
+    ),
+)

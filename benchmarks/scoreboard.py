@@ -1,0 +1,118 @@
+"""HTCondor alone beside condor-hooks, on the same endings. Run: python -m benchmarks.scoreboard"""
+
+import argparse
+import contextlib
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.groundtruth import BEHIND_A_SHELL, CASES, KILLER
+from condor_hooks.verdict.signalnames import is_fault
+from tests.guest import image
+from tests.guest.pool import ABORTED, EVICTED, HELD, SHADOW_EXCEPTION, Pool, Site
+
+SITES = (
+    Site("v2 alone", execute=None, submit=False),
+    Site("v2 nested"),
+    Site("v2 managed", execute="--profile managed"),
+    Site("v1 alone", cgroups="v1", execute=None, submit=False),
+    Site("v1 managed", cgroups="v1", execute="--profile managed"),
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    said: str  # of the job's first run
+    held: bool  # even for a moment
+    killer_named: bool
+    saved: bool
+
+
+def said_by_htcondor(job, ad):
+    """Its holds, events and exit status, read as a class, with the benefit of any doubt."""
+    events = job.events()
+    if HELD in events:
+        return "OutOfMemory" if "Code 34" in job.file("log") else "Unknown"
+    if {EVICTED, SHADOW_EXCEPTION, ABORTED} & set(events):
+        words = job.file("log").lower()
+        return "NodeOutOfMemory" if "out of memory" in words or "oom" in words else "Evicted"
+    if ad["ExitBySignal"]:
+        return "Crashed" if is_fault(ad["ExitSignal"]) else "ExternalKill"
+    return "Exited"
+
+
+def play(pool, case):
+    job = pool.submit(case.script, memory=case.memory)
+    if case.interfere:
+        job.wait_for_file("ready")
+    with case.interfere(job) if case.interfere else contextlib.nullcontext():
+        ad = job.settled()
+    if pool.site.execute is None:
+        said = said_by_htcondor(job, ad)
+    else:
+        said = ad.get("ChirpExitHistory", "Unknown").split()[0]
+    told = [job.file("log"), *map(str, ad.values())]
+    named = any(KILLER in text for text in told)
+    outcome = Outcome(said, HELD in job.events(), named, job.file("saved") is not None)
+    if case.alone:  # A job that was released must not be the next shortage's victim.
+        pool.run(f"condor_rm {job.id}")
+        job.finished(despite_holds=True)
+    print(f"{pool.site.name}: {case.name}: {said}", file=sys.stderr)
+    return outcome
+
+
+def play_all(built, site, folder):
+    pool = Pool(built, site, folder)
+    try:
+        together = [case for case in CASES if not case.alone]
+        with ThreadPoolExecutor(4) as threads:
+            outcomes = dict(zip(together, threads.map(lambda case: play(pool, case), together)))
+        return {**outcomes, **{case: play(pool, case) for case in CASES if case.alone}}
+    finally:
+        pool.close()
+
+
+# Each: the cases that it is about, and whether one counts.
+SCORES = {
+    "right cause": (lambda c: True, lambda c, o: o.said == c.cause),
+    "false holds": (lambda c: c.cause != "OutOfMemory", lambda c, o: o.held),
+    "missed OOMs": (lambda c: c.cause == "OutOfMemory", lambda c, o: not o.held),
+    "killer named": (lambda c: c.cause == "ExternalKill", lambda c, o: o.killer_named),
+    "work saved": (lambda c: c.script == BEHIND_A_SHELL, lambda c, o: o.saved),
+}
+
+
+def _cell(case, outcome):
+    false_hold = outcome.held and case.cause != "OutOfMemory"
+    return ("right" if outcome.said == case.cause else outcome.said) + ", held" * false_hold
+
+
+def table(results):
+    board = Table("", *results)
+    for case in CASES:
+        cells = (_cell(case, outcomes[case]) for outcomes in results.values())
+        board.add_row(case.name, *cells, end_section=case is CASES[-1])
+    for name, (is_about, counts) in SCORES.items():
+        cases = list(filter(is_about, CASES))
+        totals = (sum(counts(c, outcomes[c]) for c in cases) for outcomes in results.values())
+        board.add_row(name, *(f"{total} of {len(cases)}" for total in totals))
+    return board
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--guests", type=int, choices=(1, 2), default=2, help="at a time")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.guests) as guests:
+        built = image.build(folder)
+        played = guests.map(lambda site: play_all(built, site, folder), SITES)
+        results = {site.name: outcomes for site, outcomes in zip(SITES, played)}
+    Console(width=140).print(table(results))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,145 @@
+"""Many jobs of inside/bin/ending from one submission, and what they leave on the node.
+
+CONDOR_HOOKS_LOAD=full  the sizes of scripts/load in place of CI's
+CONDOR_HOOKS_SEED       chooses the mix and the delays (default: 1)
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import random
+import re
+
+from tests.guest.machine import wait_for
+from tests.guest.pool import ABORTED, HELD, RELEASED, TERMINATED
+
+FULL = os.environ.get("CONDOR_HOOKS_LOAD") == "full"
+SEED = os.environ.get("CONDOR_HOOKS_SEED", "1")
+LIMIT_MB = 32
+_SIXTEENTH_OF_THE_CPUS = 5
+_ASKED = (
+    "Kind,Name,JobStatus,HoldReasonCode,HoldReasonSubCode,NumHolds,NumJobStarts,ExitBySignal,ExitCode,ExitSignal,"
+    "JobCurrentStartDate,ChirpExitClass,ChirpExitReason,ChirpExitRun,ChirpExitHistory,ChirpKilledBy,"
+    "ChirpSupervisorError,ChirpStrayCount,ChirpUnkillableCount,ChirpOomVictim,ChirpEscapedCount"
+)
+_REMAINS = """
+ps -eo user=,pid=,comm= | grep -E '^(alice|bob) '
+find /sys/fs/cgroup -type d | grep -E '/(job|supervisor|starter|unsupervised)-'
+find /run/condor-hooks/jobs /var/lib/condor/execute -mindepth 1 ! -name lost+found
+for pid in $(pgrep -x condor-hooks-d); do echo "service descriptors: $(ls /proc/$pid/fd | wc -l)"; done
+"""
+_names = (f"job{number}" for number in itertools.count())
+
+
+def dice(pool, purpose):
+    return random.Random(f"{SEED} {pool.site.name} {purpose}")
+
+
+def _remains(pool):
+    return set(pool.run(_REMAINS).stdout.splitlines())
+
+
+def _wait_until_clean(pool, allowed):
+    def is_clean():
+        return _remains(pool) <= allowed
+
+    try:
+        wait_for(is_clean, "a clean node", pause=3)
+    except TimeoutError:
+        raise AssertionError(f"left over: {sorted(_remains(pool) - allowed)}") from None
+
+
+@contextlib.contextmanager
+def leaving_nothing(pool):
+    """No process, cgroup, file or descriptor that was not there before."""
+    before = _remains(pool)
+    counts = [int(line.split()[-1]) for line in before if line.startswith("service descriptors")]
+    yield
+    _wait_until_clean(
+        pool, before | {f"service descriptors: {n}" for n in range(max(counts, default=0) + 1)}
+    )
+
+
+def _start_director(pool):
+    if pool.guest.read("/run/director.ready") is None:
+        pool.sh(
+            "echo 0 >/proc/sys/vm/oom_dump_tasks\n"
+            "setsid -f python3 -IS /opt/guest/director.py >/var/log/condor/DirectorLog 2>&1"
+        )
+        wait_for(lambda: pool.guest.read("/run/director.ready") is not None, "the director")
+
+
+def _submit(pool, user, rows):
+    folder = pool.new_folder(user)
+    description = f"""
+request_memory = {LIMIT_MB}
+request_cpus = {_SIXTEENTH_OF_THE_CPUS}
+request_disk = 1M
+should_transfer_files = NO
+coresize = 0
+log = log
+executable = $(program)
+arguments = $(kind) $(name) $(delay) {folder}
+environment = JOB_ID=$(ClusterId).$(ProcId)
++Kind = "$(kind)"
++Name = "$(name)"
+queue kind, name, delay, program from (
+{"".join(rows)})
+"""
+    pool.guest.write(f"{folder}/unstartable", "#!/no/such/shell\n", user, 0o755)
+    pool.sh(f"cd {folder}; condor_submit -terse", user, stdin=description)
+    return folder
+
+
+def _settled(pool, folder):
+    """A job that HTCondor has held for memory by itself may yet be released."""
+    last = {}
+    pattern = r"^(\d{3}) \(([\d.]+)\).*\n((?:\t.*\n)*)"
+    for code, job, details in re.findall(pattern, pool.guest.read(f"{folder}/log") or "", re.M):
+        if int(code) in (TERMINATED, ABORTED, HELD, RELEASED):
+            last[job] = int(code) != RELEASED and "Code 34" not in details
+    return sum(last.values())
+
+
+def run(pool, kinds, chance):
+    """Returns the jobs' final ads. `OwnOom` in each is the kernel log's word, not ours."""
+    _start_director(pool)
+    rows = [
+        f"{kind} {next(_names)} {chance.random():.3f} "
+        f"{'unstartable' if kind == 'unstartable' else '/opt/guest/bin/ending'}\n"
+        for kind in kinds
+    ]
+    shares = {"alice": rows[::2], "bob": rows[1::2]}
+    folders = [_submit(pool, user, share) for user, share in shares.items() if share]
+    ours = " || ".join(f'Iwd == "{folder}"' for folder in folders)
+
+    def ads_from(tool):
+        text = pool.sh(f"{tool} -constraint '{ours}' -json -attributes {_ASKED}").strip()
+        return json.loads(text or "[]")
+
+    def progress():
+        return sum(_settled(pool, folder) for folder in folders)
+
+    done = 0
+    while done < len(rows):
+        done = wait_for(lambda done=done: (now := progress()) > done and now, "a job", pause=4)
+
+    def final_ads():
+        held = [ad for ad in ads_from("condor_q -allusers") if ad["JobStatus"] == 5]
+        ads = held + ads_from("condor_history")
+        return len(ads) == len(rows) and ads
+
+    ads = wait_for(final_ads, "the final ads")
+    pool.run(f"condor_rm -constraint '{ours}'")
+    victims = set(pool.guest.read("/run/oom-victims").split())
+    return [{**ad, "OwnOom": ad["Name"] in victims} for ad in ads]
+
+
+def classes(ad):
+    """Of each run in turn."""
+    return [entry.split()[0] for entry in ad.get("ChirpExitHistory", "").split("; ") if entry]
+
+
+def hold(ad):
+    return (ad["HoldReasonCode"], ad["HoldReasonSubCode"]) if ad["JobStatus"] == 5 else None

@@ -1,0 +1,57 @@
+"""A seeded mix of all the endings, 16 jobs at a time, with OOMs at the same instant."""
+
+from tests.pool import batch
+from tests.pool.sites import MAIN, alone, on
+
+JOBS = 250 if batch.FULL else 16
+MEMORY_HOLD = (21, 102)
+
+# The class of each run, the hold, and the exit code or the negative of the signal.
+TRUTH = {
+    "exit": (["Exited"], None, 0),
+    "exit-137": (["Exited"], None, 137),
+    "segfault": (["Crashed"], None, -11),
+    "stray": (["StrayProcesses"], None, 3),
+    "oom": (["OutOfMemory"], MEMORY_HOLD, None),
+    "childs-oom": (["OutOfMemory"], MEMORY_HOLD, None),
+    "killed": (["ExternalKill"], None, -9),
+    "removed": (["Evicted"], None, None),
+    "vacated": (["Evicted", "Exited"], None, 0),
+    "nodes-oom": (["NodeOutOfMemory", "Exited"], None, 0),
+    "unstartable": (["StartFailed"], (21, 2), None),
+}
+
+
+def _status(ad):
+    if ad["JobStatus"] != 4:
+        return None
+    return -ad["ExitSignal"] if ad["ExitBySignal"] else ad["ExitCode"]
+
+
+def _is_right(pool, ad):
+    classes, hold, status = TRUTH[ad["Kind"]]
+    if ad["Kind"] == "nodes-oom" and not pool.site.service:
+        classes = ["Unknown", "Exited"]  # The kernel takes the supervisor too.
+    named = ad["Kind"] != "killed" or not pool.site.service or "python3" in str(ad.get("ChirpKilledBy"))
+    return (
+        (batch.classes(ad), batch.hold(ad), _status(ad)) == (classes, hold, status)
+        and (ad["ChirpExitClass"], ad["ChirpExitRun"]) == (classes[-1], ad["JobCurrentStartDate"])
+        and ad.get("NumHolds", 0) == bool(hold)
+        and ad["OwnOom"] == (hold == MEMORY_HOLD)
+        and not any(ad.get(f"Chirp{n}") for n in ("SupervisorError", "UnkillableCount", "EscapedCount"))
+        and named
+    )
+
+
+@on(*MAIN if batch.FULL else ["managed-v2"])
+@alone
+def test_every_verdict_is_right_and_nothing_is_left_over(pool):
+    chance = batch.dice(pool, "load")
+    kinds = [*TRUTH, "oom", "oom"]
+    kinds += chance.choices(kinds, k=JOBS - len(kinds))
+    chance.shuffle(kinds)
+    with batch.leaving_nothing(pool):
+        ads = batch.run(pool, kinds, chance)
+    assert sorted(ad["Kind"] for ad in ads) == sorted(kinds)
+    wrong = [ad for ad in ads if not _is_right(pool, ad)]
+    assert not wrong, "\n".join(map(str, wrong))
