@@ -17,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmarks import emulation
@@ -36,7 +37,9 @@ CondorHooksSiteWrapper = ""
 """
 # Real ads have about this many more attributes, and we parse them all.
 FILLER = "".join(f'Attribute{n} = "a value of the usual length"\n' for n in range(150))
-TIMES_ITSELF = "use Time::HiRes qw(clock_gettime); $t = clock_gettime(1); {}; print clock_gettime(1) - $t"
+TIMES_ITSELF = (
+    "use Time::HiRes qw(clock_gettime); $t = clock_gettime(1); {}; print clock_gettime(1) - $t"
+)
 COMPUTES = "$x += $_ * $_ for 1 .. $ARGV[0] * 3000"
 FORKS = "fork ? wait : exec '/bin/true' for 1 .. $ARGV[0] / 5"
 NOTES_SIGTERM = (
@@ -69,7 +72,13 @@ class Bench:
             "wrapper": self.wrapper,
             "condor-hooks run": [str(scripts / "condor-hooks"), "run", "--"],
             "tini": ["tini", "-s", "--"],
-            "containerexec": [str(scripts / "containerexec"), "--quiet", "--read-only-dir=/", f"--full-access-dir={folder}", "--"],
+            "containerexec": [
+                str(scripts / "containerexec"),
+                "--quiet",
+                "--read-only-dir=/",
+                f"--full-access-dir={folder}",
+                "--",
+            ],
         }
 
     def start(self, command):
@@ -97,6 +106,9 @@ class Bench:
             sys.exit(f"{process.args[4:]} ended with status {process.returncode}")
         return output
 
+    def printed_number(self, command):
+        return float(self.finish(self.start(command)[0]))
+
     def whole_run_s(self, command):
         process, began = self.start(command)
         self.finish(process)
@@ -111,7 +123,7 @@ class Bench:
 
 
 def in_turns(rounds, measurements):
-    """One of each in every round, so that a busy moment hits all alike. The first round warms up."""
+    """One of each in every round, so that a busy moment hits all alike. The first warms up."""
     taken = {name: [] for name in measurements}
     for number in range(rounds + 1):
         for name in list(measurements)[:: 1 if number % 2 else -1]:
@@ -124,7 +136,7 @@ def start_and_whole_run(bench):
         "bare": lambda: bench.whole_run_s(BARE),
         "start": lambda: bench.to_first_output_s([*bench.wrapper, "/bin/echo"]),
         **{
-            name: lambda way=way: bench.whole_run_s([*way, "/bin/true"])
+            name: partial(bench.whole_run_s, [*way, "/bin/true"])
             for name, way in bench.ways.items()
         },
     }
@@ -191,9 +203,14 @@ def idle_cpu(bench, settle_s=20, watch_s=60):
 
 def slowdown(bench):
     for title, work in (("CPU-bound", COMPUTES), ("fork-heavy", FORKS)):
-        job = ["/usr/bin/perl", "-e", "sleep 0; " + TIMES_ITSELF.format(work), str(2000 // bench.scale)]
+        job = [
+            "/usr/bin/perl",
+            "-e",
+            TIMES_ITSELF.format(work),
+            str(2000 // bench.scale),
+        ]
         measurements = {
-            name: lambda way=way: float(bench.finish(bench.start([*way, *job])[0]))
+            name: partial(bench.printed_number, [*way, *job])
             for name, way in {"alone": [], "wrapper": bench.wrapper}.items()
         }
         taken = in_turns(100 if bench.scale == 1 else 15, measurements)
@@ -239,7 +256,9 @@ def measure(parts, cgroups):
         sys.exit("This needs tini: apt-get install tini")
     with tempfile.TemporaryDirectory() as folder, chirp_server(Path(folder, "chirp")):
         bench = Bench(Path(folder), cgroups, scale=10 if cgroups else 1)
-        told = bench.finish(bench.start([*bench.wrapper, "/bin/cat", "/proc/1/comm", "/proc/self/cgroup"])[0])
+        told = bench.finish(
+            bench.start([*bench.wrapper, "/bin/cat", "/proc/1/comm", "/proc/self/cgroup"])[0]
+        )
         if not told.startswith(b"condor-init") or (cgroups and b"/job-" not in told):
             sys.exit(f"The job was not isolated, so the figures would flatter us:\n{told.decode()}")
         for part in parts:
@@ -254,7 +273,8 @@ def measure_in_guest(parts):
             print(f"The guest is {emulation.slowdown(guest):.0f} times slower than this machine.")
             # A user can move processes only within a tree that is theirs.
             inside = (
-                "cd /sys/fs/cgroup; mkdir -p bench/self; echo +memory >bench/cgroup.subtree_control\n"
+                "cd /sys/fs/cgroup; mkdir -p bench/self\n"
+                "echo +memory >bench/cgroup.subtree_control\n"
                 "chown -R alice bench; echo 0 >bench/self/cgroup.procs; cd /\n"
                 f"setpriv --reuid=alice --regid=alice --clear-groups /{image.PREFIX}/bin/python "
                 "-m benchmarks.cost --cgroups=/sys/fs/cgroup/bench"

@@ -27,17 +27,10 @@ def slowdown(guest):
 def install_benchmarks(guest):
     """These scripts, and this machine's copy of BenchExec, which is pure Python."""
     (benchexec,) = importlib.util.find_spec("benchexec").submodule_search_locations
-    pack = (
-        'tar c --exclude=__pycache__ --exclude=tablegenerator --exclude=tools -C "$1" benchmarks tests'
-        ' -C "$2/.." benchexec | gzip -1 | base64'
-    )
+    pack = 'tar c --exclude=__pycache__ -C "$1" benchmarks tests -C "$2/.." benchexec | base64'
     packed = subprocess.check_output(["sh", "-c", pack, "sh", image.PROJECT, benchexec], text=True)
-    guest.sh(
-        f"cd /{image.PREFIX}/lib/*/site-packages; base64 -d | tar xz; python3 -m compileall -q benchexec",
-        stdin=packed,
-    )
-    guest.write(
-        f"/{image.PREFIX}/bin/containerexec",
-        f"#!/{image.PREFIX}/bin/python\nfrom benchexec.containerexecutor import main\nexit(main())\n",
-        mode=0o755,
-    )
+    home = f"/{image.PREFIX}"
+    unpack = "base64 -d | tar x; python3 -m compileall -ql benchexec"
+    guest.sh(f"cd {home}/lib/*/site-packages; {unpack}", stdin=packed)
+    script = f"#!{home}/bin/python\nfrom benchexec.containerexecutor import main\nexit(main())\n"
+    guest.write(f"{home}/bin/containerexec", script, mode=0o755)

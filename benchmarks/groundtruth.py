@@ -79,7 +79,10 @@ CASES = (
     Case("killed by cron", "ExternalKill", "exec hog 1 0 $CASE/ready", interfere=_cron_kills_it),
     Case("condor_rm, behind a shell", "Evicted", BEHIND_A_SHELL, interfere=_by_tool("condor_rm")),
     Case(
-        "vacated, behind a shell", "Evicted", BEHIND_A_SHELL, interfere=_by_tool("condor_vacate_job")
+        "vacated, behind a shell",
+        "Evicted",
+        BEHIND_A_SHELL,
+        interfere=_by_tool("condor_vacate_job"),
     ),
     Case(
         "a parent's OOM, at 150 of 400 MB",

@@ -18,7 +18,17 @@ CROWD = "$SIG{TERM} = 'IGNORE'; fork // die or sleep 300, exit for 1 .. $ARGV[0]
 
 
 def seconds_to_end(count):
-    command = [sys.executable, "-m", "condor_hooks", "run", "--json", "perl", "-e", CROWD, str(count)]
+    command = [
+        sys.executable,
+        "-m",
+        "condor_hooks",
+        "run",
+        "--json",
+        "perl",
+        "-e",
+        CROWD,
+        str(count),
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as run:
         run.stdout.read(1)
         began = time.monotonic()

@@ -36,7 +36,6 @@ _SIGSET_BYTES = 128
 _SIGINFO_BYTES = 128
 
 
-
 class _Int(_ctypes._SimpleCData):  # type: ignore[type-arg]
     _type_ = "i"
 

@@ -12,11 +12,11 @@ from condor_hooks.supervisor.job import Job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
 
 # `exec > >(tee log)` and its kind end just after the script does. They are no strays.
 SETTLE_S = 0.5
-# Giving back many gigabytes takes the kernel a while. Such a process is dying, not unkillable.
+# A killed process may have gigabytes to give back, or wait for a core. It is dying, not unkillable.
 _DYING_DEADLINE_S = 60.0
 
 
@@ -35,26 +35,30 @@ class Leftovers:
         self._killed: set[tuple[int, int]] = set()
         self._rounds_outrun = 0
 
-    def _remaining_after(self, seconds: float, kill: bool = False) -> list[Process]:
-        deadline = time.monotonic() + seconds
+    def _looks(self) -> Iterator[list[Process]]:
+        """The job's processes, again and again until there are none."""
         step = 0.002
-        remaining: list[Process] = []
         while (found := self._job.processes()) or self._job.may_have_processes():
-            remaining = found or ([] if kill else remaining)
-            if time.monotonic() >= deadline:
-                return remaining
-            if kill:
-                self._kill(found)
+            yield found
             self._pause(step)
             step = min(step * 2, 0.2)
+
+    def _remaining_after(self, seconds: float) -> list[Process]:
+        deadline = time.monotonic() + seconds
+        remaining: list[Process] = []
+        for found in self._looks():
+            remaining = found or remaining
+            if time.monotonic() >= deadline:
+                return remaining
         return []
 
-    def _kill(self, processes: list[Process]) -> None:
-        if self._job.cgroup:
-            self._job.cgroup.job.kill()
-        identities = {process.identity for process in processes}
-        self._rounds_outrun += bool(identities - self._killed)
-        self._killed |= identities
+    def _kill(self, processes: list[Process]) -> bool:
+        """Returns whether any of them is new."""
+        processes = [process for process in processes if process.identity not in self._killed]
+        if not processes:
+            return False
+        self._rounds_outrun += 1
+        self._killed.update(process.identity for process in processes)
         # The init's death is the one kill that no fork can outrun. It is the last resort, since
         # its reports name an OOM's victim. While its pipe is open, its PID is still its own.
         if self._rounds_outrun > 3 and self._job.init_pid and self._job.reports >= 0:
@@ -65,6 +69,7 @@ class Leftovers:
             signals.send(-group, signal.SIGKILL)
         for process in processes:
             signals.send(process.pid, signal.SIGKILL)
+        return True
 
     def ask_to_leave(self, wait_s: float) -> list[Process]:
         """Returns the strays."""
@@ -78,9 +83,16 @@ class Leftovers:
         return strays
 
     def kill_all(self, wait_s: float) -> list[Process]:
-        """Returns those that survive."""
-        remaining = self._remaining_after(wait_s, kill=True)
-        deadline = time.monotonic() + _DYING_DEADLINE_S
-        while any(p.exiting and p.state == "R" for p in remaining) and time.monotonic() < deadline:
-            remaining = self._remaining_after(1, kill=True)
-        return remaining
+        """Returns those that have outlived their own SIGKILL by `wait_s`."""
+        if self._job.cgroup:
+            self._job.cgroup.job.kill()  # First, since a job that forks can make a walk long.
+        killed_at = time.monotonic()
+        give_up = killed_at + wait_s + _DYING_DEADLINE_S
+        for found in self._looks():
+            now = time.monotonic()
+            if self._kill(found):
+                killed_at = time.monotonic()
+            dying = any(process.state == "R" for process in found)
+            if now > give_up or (now > killed_at + wait_s and not dying):
+                return found
+        return []

@@ -56,6 +56,12 @@ STARTER_LOG_NAME_APPEND = JobId
 MAX_DEFAULT_LOG = 100 Mb
 """
 
+# On a busy guest a short job can be over before its supervisor has published the start, which is
+# when sampling begins.
+AWAIT_SAMPLING = (
+    "await_sampling() { until [ $(grep -c 'attribute ChirpGuardedRun .*[0-9]$' $CASE/log) "
+    "-ge $(wc -l <$CASE/runs) ]; do sleep 1; done; }"
+)
 _PERSONAL_HOME = "/home/alice/condor"
 EXECUTED, EVICTED, TERMINATED, SHADOW_EXCEPTION, ABORTED, HELD = 1, 4, 5, 7, 9, 12
 FIRST_UPDATE, SUSPENDED, RELEASED, RECONNECTED = 6, 10, 13, 23
@@ -179,6 +185,17 @@ class Pool:
             self.guest.write(path, original, self.owner, 0o755)
 
     @contextlib.contextmanager
+    def configured(self, text):
+        """A new starter reads this by itself; the other daemons are told to."""
+        path = f"{self.config_dir}/zz-for-a-while"
+        self.guest.write(path, text, self.owner)
+        self.sh("condor_reconfig")
+        try:
+            yield
+        finally:
+            self.sh(f"rm {path}; condor_reconfig")
+
+    @contextlib.contextmanager
     def without_module(self, name):
         path = self.sh(f"echo /opt/condor-hooks/lib/*/site-packages/condor_hooks/{name}").strip()
         self.sh(f"mv {path} {path}.away")
@@ -199,7 +216,7 @@ class Pool:
                 f"#!/bin/bash\nexport PATH\nCASE={folder}\necho run >>$CASE/runs\n"
                 "await() { until [ -e $CASE/$1 ]; do read -t 1 <>/run/silence; done; true; }\n"
                 "again() { [ $(wc -l <$CASE/runs) -gt 1 ]; }\n"
-                f"{script}\n"
+                f"{AWAIT_SAMPLING}\n{script}\n"
             )
         self.guest.write(f"{folder}/{name}", script, user, 0o755)
         description = (

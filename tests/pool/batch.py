@@ -80,8 +80,10 @@ should_transfer_files = NO
 coresize = 0
 log = log
 executable = $(program)
-arguments = $(kind) $(name) $(delay) {folder}
-environment = JOB_ID=$(ClusterId).$(ProcId)
+arguments = $(kind) $(name) $(delay) {folder} $(ClusterId).$(ProcId)
+# The shadow of a starter that was killed waits out the lease.
+job_lease_duration = $INT(lease)
+lease = "$(kind)" == "loses-starter" ? 20 : 2400
 +Kind = "$(kind)"
 +Name = "$(name)"
 queue kind, name, delay, program from (
@@ -119,6 +121,8 @@ def run(pool, kinds, chance):
         return json.loads(text or "[]")
 
     def progress():
+        trouble = pool.guest.read("/var/log/condor/DirectorLog")
+        assert not trouble, trouble
         return sum(_settled(pool, folder) for folder in folders)
 
     done = 0

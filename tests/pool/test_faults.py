@@ -1,14 +1,13 @@
 """Races and sudden deaths. Which ending wins is open; that the verdict matches the kernel's log
 is not, and neither is that the node ends up clean."""
 
-import contextlib
-
 from tests.pool import batch, expect
 from tests.pool.sites import MAIN, alone, on
 
 REPEATS = 8 if batch.FULL else 1
 PROCESSES = 5000 if batch.FULL else 100
 SITES = MAIN if batch.FULL else ["nested-service"]
+UPDATES_EVERY_SECOND = "STARTER_UPDATE_INTERVAL = 1\nSTARTER_UPDATE_INTERVAL_TIMESLICE = 1\n"
 EXECUTE = "/var/lib/condor/execute"
 
 
@@ -36,21 +35,10 @@ def _assert_no_fault(ads):
     assert not faults, "\n".join(faults)
 
 
-@contextlib.contextmanager
-def _updates_every_second(pool):
-    """Each starter reads the configuration anew."""
-    path = f"{pool.config_dir}/zz-updates"
-    pool.guest.write(path, "STARTER_UPDATE_INTERVAL = 1\nSTARTER_UPDATE_INTERVAL_TIMESLICE = 1\n")
-    try:
-        yield
-    finally:
-        pool.sh(f"rm {path}")
-
-
 @on(*SITES)
 @alone
 def test_an_oom_races_the_exit_a_vacate_and_the_starters_update(pool):
-    with batch.leaving_nothing(pool), _updates_every_second(pool):
+    with pool.configured(UPDATES_EVERY_SECOND), batch.leaving_nothing(pool):
         ads = _run(pool, ["oom-or-exit", "oom-or-vacate", "slow-oom"] * REPEATS, "races")
     _assert_no_fault(ads)
     for ad in ads:
@@ -82,7 +70,7 @@ def test_a_full_scratch_disk(pool):
     )
     try:
         fills = "cat /dev/zero >big 2>&-; echo >$CASE/full; await go"
-        small = "request_disk = 1M\ntransfer_output_files = \"\""
+        small = 'request_disk = 1M\ntransfer_output_files = ""'
         waiting = pool.submit("echo >$CASE/ready; await go; hog 100", extra=small)
         waiting.wait_for_file("ready")
         filler = pool.submit(f"{fills}; exit 3", extra=small)

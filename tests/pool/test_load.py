@@ -1,9 +1,14 @@
 """A seeded mix of all the endings, 16 jobs at a time, with OOMs at the same instant."""
 
 from tests.pool import batch
-from tests.pool.sites import MAIN, alone, on
+from tests.pool.sites import alone, on
 
-JOBS = 250 if batch.FULL else 16
+# A thousand in all. Under emulation a job costs most where there are hooks.
+JOBS = {"nested": 400, "nested-service": 300, "managed-v2": 150, "managed-v1": 150}
+if not batch.FULL:
+    JOBS = {"nested-service": 16}
+# As on a real pool, where one job follows another in the same slot.
+CLAIMS_ARE_REUSED = "CLAIM_WORKLIFE = 1200\nNEGOTIATOR_CYCLE_DELAY = 10\nUPDATE_INTERVAL = 120\n"
 MEMORY_HOLD = (21, 102)
 
 # The class of each run, the hold, and the exit code or the negative of the signal.
@@ -32,25 +37,29 @@ def _is_right(pool, ad):
     classes, hold, status = TRUTH[ad["Kind"]]
     if ad["Kind"] == "nodes-oom" and not pool.site.service:
         classes = ["Unknown", "Exited"]  # The kernel takes the supervisor too.
-    named = ad["Kind"] != "killed" or not pool.site.service or "python3" in str(ad.get("ChirpKilledBy"))
+    named = (
+        ad["Kind"] != "killed" or not pool.site.service or "python3" in str(ad.get("ChirpKilledBy"))
+    )
     return (
         (batch.classes(ad), batch.hold(ad), _status(ad)) == (classes, hold, status)
         and (ad["ChirpExitClass"], ad["ChirpExitRun"]) == (classes[-1], ad["JobCurrentStartDate"])
         and ad.get("NumHolds", 0) == bool(hold)
         and ad["OwnOom"] == (hold == MEMORY_HOLD)
-        and not any(ad.get(f"Chirp{n}") for n in ("SupervisorError", "UnkillableCount", "EscapedCount"))
+        and not any(
+            ad.get(f"Chirp{n}") for n in ("SupervisorError", "UnkillableCount", "EscapedCount")
+        )
         and named
     )
 
 
-@on(*MAIN if batch.FULL else ["managed-v2"])
+@on(*JOBS)
 @alone
 def test_every_verdict_is_right_and_nothing_is_left_over(pool):
     chance = batch.dice(pool, "load")
     kinds = [*TRUTH, "oom", "oom"]
-    kinds += chance.choices(kinds, k=JOBS - len(kinds))
+    kinds += chance.choices(kinds, k=JOBS[pool.site.name] - len(kinds))
     chance.shuffle(kinds)
-    with batch.leaving_nothing(pool):
+    with pool.configured(CLAIMS_ARE_REUSED), batch.leaving_nothing(pool):
         ads = batch.run(pool, kinds, chance)
     assert sorted(ad["Kind"] for ad in ads) == sorted(kinds)
     wrong = [ad for ad in ads if not _is_right(pool, ad)]

@@ -21,7 +21,8 @@ def test_sudden_oom_and_release(pool):
 
 @on(*MAIN)
 def test_gradual_oom(pool):
-    ad = expect.held_for_memory(pool.submit("exec hog 100 0.1"), OomVictim="hog", OomKills=1)
+    job = pool.submit("await_sampling; exec hog 100 0.2")
+    ad = expect.held_for_memory(job, OomVictim="hog", OomKills=1)
     points = [int(point) for point in ad["ChirpMemoryTimeline"].partition(":")[2].split(",")]
     assert points[0] < max(points) <= 64
 
@@ -52,6 +53,7 @@ def test_page_cache_is_no_oom(pool):
 @on("nested", "managed-v1")
 def test_shared_pages_count_once(pool):
     job = pool.submit(
+        "await_sampling\n"
         "perl -e '$x = q(x); $x x= 30 << 20; fork or sleep(6), exit for 1 .. 5; 1 while wait > 0'"
     )
     assert 30 <= job.finished()["ChirpMemoryPeakMB"] < 45
@@ -122,7 +124,7 @@ def test_a_job_cannot_raise_its_limit(pool):
 
 @on("bare")
 def test_no_limit_stays_no_limit(pool):
-    job = pool.submit("hog 150 0 $CASE/ready & await ready; sleep 3; kill $!; wait")
+    job = pool.submit("hog 150 0 $CASE/ready & await ready; await_sampling; sleep 5; kill $!; wait")
     ad = job.finished()
     expect.verdict(ad, "Exited", MemoryLimitMB=None, OomKills=0)
     assert 150 <= ad["ChirpMemoryPeakMB"] < ad["ChirpMemorySuggestedMB"] <= 200

@@ -137,7 +137,9 @@ def test_fuse_mounts_and_unmounts(pool):
     "helper",
     [
         pytest.param(f"{BINDFS} $CASE to", id="detached"),
-        pytest.param(f"{BINDFS} -f $CASE to & until [ -e to/runs ]; do sleep 0.2; done", id="child"),
+        pytest.param(
+            f"{BINDFS} -f $CASE to & until [ -e to/runs ]; do sleep 0.2; done", id="child"
+        ),
     ],
 )
 def test_a_fuse_helper_outlives_the_program_that_uses_it(pool, helper):

@@ -290,7 +290,12 @@ def test_processes_that_fork_and_exit_without_pause_are_killed():
     assert (ad["ChirpExitClass"], ad["ChirpUnkillableCount"]) == ("StrayProcesses", 0)
 
 
-@given(st.lists(st.sampled_from(["--json", "--memory", "--memory=1G", "2 G", "x", "--", "-", "-h", ""]), max_size=5))
+@given(
+    st.lists(
+        st.sampled_from(["--json", "--memory", "--memory=1G", "2 G", "x", "--", "-", "-h", ""]),
+        max_size=5,
+    )
+)
 def test_the_short_cut_reads_the_options_as_click_does(words):
     with mock.patch("condor_hooks.supervisor.standalone.run") as supervise:
         CliRunner().invoke(click_run, words)

@@ -1,4 +1,4 @@
-"""A signal at each step of the wrapper's start-up, on the real kernel. We stand in for the starter."""
+"""A signal at each step of the wrapper's start-up. We stand in for the starter."""
 
 import contextlib
 import os
@@ -14,18 +14,19 @@ from tests.unit.test_imports import PACKAGE
 
 DEADLINE_S = 60
 
-# Announces every line of the start-up, in whichever process, and waits for a word to go on.
+# Announces every call of the start-up, in whichever process, and waits for a word to go on.
 STEPPED = """
 import os, sys
 sys.path.append(sys.argv.pop(1))
 steps, go_on = int(sys.argv.pop(1)), int(sys.argv.pop(1))
 steps, go_on, _, _ = os.dup(steps), os.dup(go_on), os.close(steps), os.close(go_on)
 from condor_hooks.supervisor import wrapper
+files = ("wrapper.py", "job.py", "namespace.py", "inheritance.py")
 def trace(frame, event, _):
     name = frame.f_code.co_name
     if name == "supervise":
         sys.settrace(None)
-    elif event == "call" and frame.f_code.co_filename.endswith(("wrapper.py", "job.py", "namespace.py", "inheritance.py")):
+    elif event == "call" and frame.f_code.co_filename.endswith(files):
         if name[0] != "<" and name not in ("variable", "_is_inherited"):
             os.write(steps, name.encode().ljust(64))
             os.read(go_on, 1)
@@ -43,7 +44,9 @@ def signal_at_step(folder, step, number):
     steps, announce = os.pipe()
     go_on, release = os.pipe()
     command = [sys.executable, "-IS", "-c", STEPPED, str(PACKAGE.parent), str(announce), str(go_on)]
-    environment = {f"_CONDOR_{name}": f"{folder}/{name}" for name in ("JOB_AD", "MACHINE_AD", "CHIRP_CONFIG")}
+    environment = {
+        f"_CONDOR_{name}": f"{folder}/{name}" for name in ("JOB_AD", "MACHINE_AD", "CHIRP_CONFIG")
+    }
     job = ["/bin/sh", "-c", "echo started; /bin/sleep 600; :"]
     with contextlib.ExitStack() as stack:
         wrapper = stack.enter_context(

@@ -38,10 +38,6 @@ def targets(pid, part):
     return [family(pid)[names.get(part, part)]]
 
 
-def job_id(pid):
-    return re.search(r"JOB_ID=([\d.]+)", Path(f"/proc/{pid}/environ").read_text())[1]
-
-
 class Request(socketserver.StreamRequestHandler):
     def handle(self):
         verb, *words = self.rfile.readline().decode().split()
@@ -62,11 +58,8 @@ class Request(socketserver.StreamRequestHandler):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(victim, signal.SIGKILL)
 
-    def remove(self, pid):
-        subprocess.run(["condor_rm", job_id(pid)], check=True)
-
-    def vacate(self, pid):
-        subprocess.run(["condor_vacate_job", job_id(pid)], check=True)
+    def run(self, _pid, *command):
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
     def exhaust(self, pid):
         """Have the node's OOM killer choose this job."""
@@ -83,7 +76,9 @@ def list_victims():
         while True:
             with contextlib.suppress(BrokenPipeError):
                 record = os.read(log, 8192).decode()
-                if killed := re.search(r"cgroup out of memory: Killed process \d+ \((.*?)\)", record):
+                if killed := re.search(
+                    r"cgroup out of memory: Killed process \d+ \((.*?)\)", record
+                ):
                     victims.write(f"{killed[1]}\n")
 
 
