@@ -6,10 +6,12 @@ Nothing here reads `cmdline` or `environ`: for a stuck process that can hang the
 from __future__ import annotations
 
 import os
+import time
 
 from condor_hooks.kernel import files
 
 _PF_EXITING = 0x4  # linux/sched.h
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _MOST_REREADINGS = 8  # Processes that fork and exit without pause could keep us at it for ever.
 _HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
 
@@ -80,6 +82,7 @@ def children(pid: int) -> list[Process]:
 def _walk(parents: list[int], found: dict[int, Process | None]) -> set[int]:
     """Add what is new below `parents`. Returns those parents that have lost a child meanwhile."""
     bereaved = set()
+    began = time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_A_SECOND
     waiting = [(parent, _listed_children(parent, threads(parent))) for parent in parents]
     for parent, listed in waiting:
         for pid in listed:
@@ -92,7 +95,8 @@ def _walk(parents: list[int], found: dict[int, Process | None]) -> set[int]:
                 bereaved.add(parent)
             if child and child.threads > 1:
                 below = _listed_children(pid, threads(pid))
-            waiting.append((pid, below))
+            if not child or child.started <= began:  # or a fork bomb could keep ahead of us
+                waiting.append((pid, below))
     return bereaved
 
 

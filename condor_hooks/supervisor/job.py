@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from condor_hooks.kernel import files, libc, procfs
+from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor import reaping
 from condor_hooks.supervisor.inheritance import Inheritance
 from condor_hooks.supervisor.jobcgroup import JobCgroup
@@ -12,6 +13,8 @@ from condor_hooks.supervisor.namespace import Namespace, fork
 
 OWN, STARTER, NONE = "own", "starter", "none"
 _NO_EXEC_EXIT_CODE = 127
+_MOST_AT_ONCE = 64  # A job can make orphans faster than we reap them, and we have more to do.
+_PIPE_BYTES = 1 << 20  # with the largest pages
 
 
 class NotIsolated(Exception):
@@ -136,8 +139,12 @@ class Job:
         """Reap our children and take in the reports that are waiting."""
         reaped: list[reaping.Record] = []
         child = self.init_pid if self.namespace == OWN else self.pid
-        while (records := reaping.reap_one(child)) is not None:
+        for _ in range(_MOST_AT_ONCE):
+            if (records := reaping.reap_one(child)) is None:
+                break
             reaped += records
+        else:
+            os.kill(os.getpid(), signal.SIGCHLD)  # for the rest
         self._read_reports()
         for kind, number, text in reaped:
             if self.namespace != OWN:
@@ -147,9 +154,11 @@ class Job:
                 self.status = number
 
     def _read_reports(self) -> None:
-        while self.reports >= 0:
+        for _ in range(2):  # all that the pipe holds, and its end
+            if self.reports < 0:
+                return
             try:
-                data = os.read(self.reports, 64 * reaping.RECORD_BYTES)
+                data = os.read(self.reports, _PIPE_BYTES)
             except BlockingIOError:
                 return
             if not data:

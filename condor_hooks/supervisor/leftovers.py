@@ -38,9 +38,18 @@ class Leftovers:
     def _looks(self) -> Iterator[list[Process]]:
         """The job's processes, again and again until there are none."""
         step = 0.002
-        while (found := self._job.processes()) or self._job.may_have_processes():
+        while True:
+            began = time.monotonic()
+            found = self._job.processes()
+            if not found and not self._job.may_have_processes():
+                return
+            # Each death ends a pause. With a walk after each, a crowd would take quadratic time.
+            rest = max(step, time.monotonic() - began)
             yield found
-            self._pause(step)
+            until = time.monotonic() + rest
+            self._pause(rest)
+            while self._job.may_have_processes() and time.monotonic() < until:
+                self._pause(until - time.monotonic())
             step = min(step * 2, 0.2)
 
     def _remaining_after(self, seconds: float) -> list[Process]:

@@ -12,7 +12,8 @@ import random
 import re
 
 from tests.guest.machine import wait_for
-from tests.guest.pool import ABORTED, HELD, RELEASED, TERMINATED
+from tests.guest.pool import ABORTED, HELD, TERMINATED
+from tests.pool.progress import note
 
 FULL = os.environ.get("CONDOR_HOOKS_LOAD") == "full"
 SEED = os.environ.get("CONDOR_HOOKS_SEED", "1")
@@ -95,13 +96,8 @@ queue kind, name, delay, program from (
 
 
 def _settled(pool, folder):
-    """A job that HTCondor has held for memory by itself may yet be released."""
-    last = {}
-    pattern = r"^(\d{3}) \(([\d.]+)\).*\n((?:\t.*\n)*)"
-    for code, job, details in re.findall(pattern, pool.guest.read(f"{folder}/log") or "", re.M):
-        if int(code) in (TERMINATED, ABORTED, HELD, RELEASED):
-            last[job] = int(code) != RELEASED and "Code 34" not in details
-    return sum(last.values())
+    events = re.findall(r"^(\d{3}) \(([\d.]+)\)", pool.guest.read(f"{folder}/log") or "", re.M)
+    return len({job for code, job in events if int(code) in (TERMINATED, ABORTED, HELD)})
 
 
 def run(pool, kinds, chance):
@@ -116,8 +112,10 @@ def run(pool, kinds, chance):
     folders = [_submit(pool, user, share) for user, share in shares.items() if share]
     ours = " || ".join(f'Iwd == "{folder}"' for folder in folders)
 
-    def ads_from(tool):
-        text = pool.sh(f"{tool} -constraint '{ours}' -json -attributes {_ASKED}").strip()
+    def ads_from(tool, condition="true"):
+        text = pool.sh(
+            f"{tool} -constraint '({ours}) && {condition}' -json -attributes {_ASKED}"
+        ).strip()
         return json.loads(text or "[]")
 
     def progress():
@@ -128,13 +126,17 @@ def run(pool, kinds, chance):
     done = 0
     while done < len(rows):
         done = wait_for(lambda done=done: (now := progress()) > done and now, "a job", pause=4)
+        if len(rows) > 100:
+            note(f"{pool.site.name}: {done} of {len(rows)} jobs")
+
+    release = pool.sh("condor_config_val SYSTEM_PERIODIC_RELEASE_CondorHooks").strip()
+    held_for_good = f"JobStatus == 5 && !({release})"
 
     def final_ads():
-        held = [ad for ad in ads_from("condor_q -allusers") if ad["JobStatus"] == 5]
-        ads = held + ads_from("condor_history")
+        ads = ads_from("condor_q -allusers", held_for_good) + ads_from("condor_history")
         return len(ads) == len(rows) and ads
 
-    ads = wait_for(final_ads, "the final ads")
+    ads = wait_for(final_ads, "the final ads", pause=4)
     pool.run(f"condor_rm -constraint '{ours}'")
     victims = set(pool.guest.read("/run/oom-victims").split())
     return [{**ad, "OwnOom": ad["Name"] in victims} for ad in ads]

@@ -16,11 +16,11 @@ import pytest
 
 from tests.guest import image
 from tests.guest.pool import Pool
+from tests.pool.progress import LOGS, note
 from tests.pool.sites import SITES
 
 GUESTS = 2
 SIDE_BY_SIDE = 6
-LOGS = image.PROJECT / "build" / "pool-logs"
 
 
 def pytest_generate_tests(metafunc):
@@ -96,9 +96,7 @@ class Runner:
             outcome.set_exception(error)
             trouble = traceback.format_exc(limit=3)
         # pytest reports in order, and gives causes only at its end, many minutes away.
-        with open(LOGS / "progress", "a") as progress:
-            took = time.monotonic() - began
-            progress.write(f"{time.strftime('%T')} {took:3.0f} s {item.name}\n{trouble}")
+        note(f"{time.monotonic() - began:3.0f} s {item.name}\n{trouble}".rstrip())
 
     def stop(self):
         self._stopping.set()

@@ -20,6 +20,13 @@ from condor_hooks.kernel import procfs
 from tests.guest.machine import wait_for
 
 RUN = [sys.executable, "-m", "condor_hooks", "run"]
+WITHOUT_NAMESPACE = [
+    sys.executable,
+    "-c",
+    "from condor_hooks.cli import entry; from condor_hooks.supervisor import namespace\n"
+    "namespace.would_harm_because = lambda: 'a test'; entry.main()",
+    "run",
+]
 DEADLINE_S = 60
 shells = pytest.mark.parametrize("shell", ["bash", "dash"])
 
@@ -283,10 +290,12 @@ def test_a_walk_of_the_tree_finds_the_child_of_a_parent_that_dies_during_it(monk
         assert [process.pid for process in procfs.descendants(root.pid)] == [child]
 
 
-def test_processes_that_fork_and_exit_without_pause_are_killed():
+@pytest.mark.parametrize("how", [RUN, WITHOUT_NAMESPACE], ids=["own", "none"])
+def test_processes_that_fork_and_exit_without_pause_are_killed(how):
     """They hold our stdout open, so the call returns only once they are dead."""
     runners = "$SIG{TERM} = 'IGNORE'; fork; fork; fork and exit while time < $^T + 100"
-    ad = verdict(run("perl", "-e", runners).stderr)
+    command = [*how, "--json", "setsid", "perl", "-e", runners]
+    ad = verdict(subprocess.run(command, capture_output=True, timeout=DEADLINE_S).stderr)
     assert (ad["ChirpExitClass"], ad["ChirpUnkillableCount"]) == ("StrayProcesses", 0)
 
 
