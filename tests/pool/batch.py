@@ -18,7 +18,7 @@ from tests.pool.progress import note
 FULL = os.environ.get("CONDOR_HOOKS_LOAD") == "full"
 SEED = os.environ.get("CONDOR_HOOKS_SEED", "1")
 LIMIT_MB = 32
-_SIXTEENTH_OF_THE_CPUS = 5
+_CPUS = 80  # that the guest claims to have
 _ASKED = (
     "Kind,Name,JobStatus,HoldReasonCode,HoldReasonSubCode,NumHolds,NumJobStarts,ExitBySignal,ExitCode,ExitSignal,"
     "JobCurrentStartDate,ChirpExitClass,ChirpExitReason,ChirpExitRun,ChirpExitHistory,ChirpKilledBy,"
@@ -71,11 +71,11 @@ def _start_director(pool):
         wait_for(lambda: pool.guest.read("/run/director.ready") is not None, "the director")
 
 
-def _submit(pool, user, rows):
+def _submit(pool, user, rows, at_once):
     folder = pool.new_folder(user)
     description = f"""
 request_memory = {LIMIT_MB}
-request_cpus = {_SIXTEENTH_OF_THE_CPUS}
+request_cpus = {_CPUS // at_once}
 request_disk = 1M
 should_transfer_files = NO
 coresize = 0
@@ -100,7 +100,7 @@ def _settled(pool, folder):
     return len({job for code, job in events if int(code) in (TERMINATED, ABORTED, HELD)})
 
 
-def run(pool, kinds, chance):
+def run(pool, kinds, chance, at_once):
     """Returns the jobs' final ads. `OwnOom` in each is the kernel log's word, not ours."""
     _start_director(pool)
     rows = [
@@ -109,7 +109,7 @@ def run(pool, kinds, chance):
         for kind in kinds
     ]
     shares = {"alice": rows[::2], "bob": rows[1::2]}
-    folders = [_submit(pool, user, share) for user, share in shares.items() if share]
+    folders = [_submit(pool, user, share, at_once) for user, share in shares.items() if share]
     ours = " || ".join(f'Iwd == "{folder}"' for folder in folders)
 
     def ads_from(tool, condition="true"):
@@ -126,7 +126,7 @@ def run(pool, kinds, chance):
     done = 0
     while done < len(rows):
         done = wait_for(lambda done=done: (now := progress()) > done and now, "a job", pause=4)
-        if len(rows) > 100:
+        if FULL:
             note(f"{pool.site.name}: {done} of {len(rows)} jobs")
 
     release = pool.sh("condor_config_val SYSTEM_PERIODIC_RELEASE_CondorHooks").strip()

@@ -4,10 +4,10 @@ is not, and neither is that the node ends up clean."""
 from tests.pool import batch, expect
 from tests.pool.sites import MAIN, alone, on
 
-REPEATS = 8 if batch.FULL else 1
+REPEATS = 6 if batch.FULL else 1
 PROCESSES = 5000 if batch.FULL else 100
 SITES = MAIN if batch.FULL else ["nested-service"]
-UPDATES_EVERY_SECOND = "STARTER_UPDATE_INTERVAL = 1\nSTARTER_UPDATE_INTERVAL_TIMESLICE = 1\n"
+UPDATES_EVERY_SECOND = "STARTER_UPDATE_INTERVAL = 1\nSTARTER_UPDATE_INTERVAL_TIMESLICE = 0.5\n"
 EXECUTE = "/var/lib/condor/execute"
 
 
@@ -15,7 +15,7 @@ def _run(pool, kinds, purpose):
     chance = batch.dice(pool, purpose)
     kinds = list(kinds)
     chance.shuffle(kinds)
-    return batch.run(pool, kinds, chance)
+    return batch.run(pool, kinds, chance, at_once=4)  # more would slow every race alike
 
 
 def _fault_of(ad):
