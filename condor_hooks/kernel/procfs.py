@@ -12,7 +12,7 @@ from condor_hooks.kernel import files
 
 _PF_EXITING = 0x4  # linux/sched.h
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
-_MOST_REREADINGS = 8  # Processes that fork and exit without pause could keep us at it for ever.
+_MOST_DEATHS_FOLLOWED = 16  # Processes can fork and exit faster than we read about them.
 _HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
 
 
@@ -79,48 +79,52 @@ def children(pid: int) -> list[Process]:
     return [child for child in found if child]
 
 
-def _walk(parents: list[int], found: dict[int, Process | None]) -> set[int]:
-    """Add what is new below `parents`. Returns those parents that have lost a child meanwhile."""
-    bereaved = set()
+def _with_children(pid: int) -> tuple[Process | None, list[int]]:
+    # The list first: if the process is alive afterwards, the list was whole.
+    below = _listed_children(pid, [pid])
+    found = process(pid)
+    if found and found.threads > 1:
+        below = _listed_children(pid, threads(pid))
+    return found, below
+
+
+def _walk(parents: list[int], found: dict[int, Process | None]) -> list[int]:
+    """Add what is new below `parents`. Returns the parent of each one that has died."""
+    bereaved = []
     began = time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_A_SECOND
     waiting = [(parent, _listed_children(parent, threads(parent))) for parent in parents]
     for parent, listed in waiting:
-        for pid in listed:
-            if pid in found:
-                continue
-            # The list first: if the process is alive afterwards, the list was whole.
-            below = _listed_children(pid, [pid])
-            found[pid] = child = process(pid)
+        # The youngest first, or a short-lived one would always be gone before its turn.
+        read = {pid: _with_children(pid) for pid in reversed(listed) if pid not in found}
+        for pid, (child, below) in reversed(read.items()):
+            found[pid] = child
             if not child or child.exiting:
-                bereaved.add(parent)
-            if child and child.threads > 1:
-                below = _listed_children(pid, threads(pid))
+                bereaved.append(parent)
             if not child or child.started <= began:  # or a fork bomb could keep ahead of us
                 waiting.append((pid, below))
     return bereaved
 
 
 def descendants(root: int) -> list[Process]:
-    """Everything alive below `root`, parents before their children.
+    """Everything alive below `root`, parents before their children."""
+    return [one for one in descendants_and_zombies(root) if one.alive]
 
-    The children of a process that dies during the walk move up to a reaper whose list has been
-    read. So after a death its ancestors are read again.
-    """
+
+def descendants_and_zombies(root: int) -> list[Process]:
+    """The children of a process that dies during the walk move up to a reaper whose list has been
+    read. So after a death its ancestors are read again."""
     if not _HAS_CHILDREN_FILES:
         return _descendants_by_scan(root)
     found: dict[int, Process | None] = {}
-    parents = [root]
-    for _ in range(_MOST_REREADINGS):
-        bereaved = _walk(parents, found)
-        if not bereaved:
-            break
-        parents, seen = [root], {root}
+    bereaved, deaths = _walk([root], found), 0
+    while bereaved and deaths < _MOST_DEATHS_FOLLOWED:
+        parents = {root: None}
         for pid in bereaved:
-            while pid not in seen and (ancestor := found.get(pid)):
-                parents.append(pid)
-                seen.add(pid)
-                pid = ancestor.parent
-    return [one for one in found.values() if one and one.alive]
+            while pid not in parents and (ancestor := found.get(pid)):
+                parents[pid], pid = None, ancestor.parent
+        bereaved = _walk(list(parents), found)
+        deaths += len(bereaved)
+    return [one for one in found.values() if one]
 
 
 def _descendants_by_scan(root: int) -> list[Process]:
@@ -130,7 +134,7 @@ def _descendants_by_scan(root: int) -> list[Process]:
     found = by_parent.pop(root, [])
     for one in found:
         found += by_parent.pop(one.pid, [])
-    return [one for one in found if one.alive]
+    return found
 
 
 def status(pid: int) -> dict[str, str]:

@@ -169,7 +169,10 @@ class Job:
 
     def processes(self) -> list[procfs.Process]:
         """The job's living processes, parents first."""
-        tree = procfs.descendants(os.getpid())
+        return [one for one in self.processes_and_zombies() if one.alive]
+
+    def processes_and_zombies(self) -> list[procfs.Process]:
+        tree = procfs.descendants_and_zombies(os.getpid())
         others: set[int] = set()
         for one in tree:
             if one.identity in self._callers or one.parent in others:

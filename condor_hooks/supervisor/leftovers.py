@@ -27,6 +27,18 @@ def describe_unkillable(process: Process) -> str:
     return f"{process.name} (pid {process.pid}, state {state}, waits in {waits_in})"
 
 
+def _living(processes: list[Process]) -> list[Process]:
+    return [process for process in processes if process.alive]
+
+
+def _kill_their_groups(processes: list[Process]) -> None:
+    """No fork outruns that, and a zombie tells the group of successors that we never see alive.
+    A group in our own session could hold others' processes too."""
+    ours = os.getsid(0)
+    for group in {p.group for p in processes if p.session != ours and p.group > 1}:
+        signals.send(-group, signal.SIGKILL)
+
+
 class Leftovers:
     def __init__(self, job: Job, pause: Callable[[float], None]) -> None:
         """`pause` waits for at most that many seconds, and keeps reaping meanwhile."""
@@ -36,12 +48,12 @@ class Leftovers:
         self._rounds_outrun = 0
 
     def _looks(self) -> Iterator[list[Process]]:
-        """The job's processes, again and again until there are none."""
+        """The job's processes and zombies, again and again until there are none."""
         step = 0.002
         while True:
             began = time.monotonic()
-            found = self._job.processes()
-            if not found and not self._job.may_have_processes():
+            found = self._job.processes_and_zombies()
+            if not _living(found) and not self._job.may_have_processes():
                 return
             # Each death ends a pause. With a walk after each, a crowd would take quadratic time.
             rest = max(step, time.monotonic() - began)
@@ -56,7 +68,7 @@ class Leftovers:
         deadline = time.monotonic() + seconds
         remaining: list[Process] = []
         for found in self._looks():
-            remaining = found or remaining
+            remaining = _living(found) or remaining
             if time.monotonic() >= deadline:
                 return remaining
         return []
@@ -72,10 +84,6 @@ class Leftovers:
         # its reports name an OOM's victim. While its pipe is open, its PID is still its own.
         if self._rounds_outrun > 3 and self._job.init_pid and self._job.reports >= 0:
             signals.send(self._job.init_pid, signal.SIGKILL)
-        # No fork outruns a signal to its process group either. One in our own session could
-        # hold others' processes too.
-        for group in {p.group for p in processes if p.session != os.getsid(0) and p.group > 1}:
-            signals.send(-group, signal.SIGKILL)
         for process in processes:
             signals.send(process.pid, signal.SIGKILL)
         return True
@@ -99,9 +107,10 @@ class Leftovers:
         give_up = killed_at + wait_s + _DYING_DEADLINE_S
         for found in self._looks():
             now = time.monotonic()
-            if self._kill(found):
+            _kill_their_groups(found)
+            if self._kill(_living(found)):
                 killed_at = time.monotonic()
             dying = any(process.state == "R" for process in found)
             if now > give_up or (now > killed_at + wait_s and not dying):
-                return found
+                return _living(found)
         return []

@@ -20,7 +20,7 @@ SEED = os.environ.get("CONDOR_HOOKS_SEED", "1")
 LIMIT_MB = 32
 _CPUS = 80  # that the guest claims to have
 _ASKED = (
-    "Kind,Name,JobStatus,HoldReasonCode,HoldReasonSubCode,NumHolds,NumJobStarts,ExitBySignal,ExitCode,ExitSignal,"
+    "Kind,Name,JobStatus,HoldReasonCode,HoldReasonSubCode,NumHolds,NumShadowStarts,ExitBySignal,ExitCode,ExitSignal,"
     "JobCurrentStartDate,ChirpExitClass,ChirpExitReason,ChirpExitRun,ChirpExitHistory,ChirpKilledBy,"
     "ChirpSupervisorError,ChirpStrayCount,ChirpUnkillableCount,ChirpOomVictim,ChirpEscapedCount"
 )

@@ -58,7 +58,7 @@ def test_our_parts_and_htcondors_are_killed_at_random(pool):
     _assert_no_fault(ads)
     for ad in ads:
         # No first run can succeed: it runs out of memory unless it is killed before.
-        assert batch.hold(ad) or ad.get("ExitCode") != 0 or ad["NumJobStarts"] > 1, ad
+        assert batch.hold(ad) or ad.get("ExitCode") != 0 or ad["NumShadowStarts"] > 1, ad
 
 
 @on(*SITES)
@@ -97,4 +97,5 @@ def test_a_crowd_and_a_job_that_forks_without_pause_are_all_killed(pool):
         ad = pool.submit(crowd, memory=PROCESSES // 3 + 32).finished()
         expect.verdict(ad, "StrayProcesses", StrayCount=PROCESSES, UnkillableCount=0)
         for job in [pool.submit(runners, extra=f"+PidNamespace = {own}") for own in (True, False)]:
-            expect.verdict(job.finished(), "StrayProcesses", UnkillableCount=0)
+            ad = job.finished()
+            assert (ad["ExitCode"], ad["ChirpUnkillableCount"]) == (0, 0)

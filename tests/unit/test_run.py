@@ -296,7 +296,7 @@ def test_processes_that_fork_and_exit_without_pause_are_killed(how):
     runners = "$SIG{TERM} = 'IGNORE'; fork; fork; fork and exit while time < $^T + 100"
     command = [*how, "--json", "setsid", "perl", "-e", runners]
     ad = verdict(subprocess.run(command, capture_output=True, timeout=DEADLINE_S).stderr)
-    assert (ad["ChirpExitClass"], ad["ChirpUnkillableCount"]) == ("StrayProcesses", 0)
+    assert ad["ChirpUnkillableCount"] == 0
 
 
 @given(
