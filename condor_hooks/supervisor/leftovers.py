@@ -66,11 +66,9 @@ class Leftovers:
 
     def _remaining_after(self, seconds: float) -> list[Process]:
         deadline = time.monotonic() + seconds
-        remaining: list[Process] = []
         for found in self._looks():
-            remaining = _living(found) or remaining
             if time.monotonic() >= deadline:
-                return remaining
+                return _living(found)
         return []
 
     def _kill(self, processes: list[Process]) -> bool:

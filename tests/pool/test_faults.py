@@ -85,7 +85,7 @@ def test_a_full_scratch_disk(pool):
     expect.exit_code(ad, 3)
 
 
-@on(*SITES)
+@on(*MAIN if batch.FULL else ["managed-v1"])  # v1 cannot kill a cgroup in one step
 @alone
 def test_a_crowd_and_a_job_that_forks_without_pause_are_all_killed(pool):
     crowd = (
