@@ -10,6 +10,7 @@ import json
 import os
 import random
 import re
+from collections import Counter
 
 from tests.guest.machine import wait_for
 from tests.guest.pool import ABORTED, HELD, TERMINATED
@@ -38,7 +39,12 @@ def dice(pool, purpose):
 
 
 def _remains(pool):
-    return set(pool.run(_REMAINS).stdout.splitlines())
+    found = set(pool.run(_REMAINS).stdout.splitlines())
+    if pool.site.service:
+        return found
+    # A killed supervisor's cgroups stay until its slot's next job. They must never add up.
+    jobs = Counter(line.rpartition("/")[0] for line in found if re.search(r"/job-\d+$", line))
+    return {line for line in found if jobs[re.split("/(?:job|supervisor)-", line)[0]] != 1}
 
 
 def _wait_until_clean(pool, allowed):

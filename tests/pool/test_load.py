@@ -61,6 +61,6 @@ def test_every_verdict_is_right_and_nothing_is_left_over(pool):
     chance.shuffle(kinds)
     with pool.configured(CLAIMS_ARE_REUSED), batch.leaving_nothing(pool):
         ads = batch.run(pool, kinds, chance, at_once=16)
-    assert sorted(ad["Kind"] for ad in ads) == sorted(kinds)
-    wrong = [ad for ad in ads if not _is_right(pool, ad)]
-    assert not wrong, "\n".join(map(str, wrong))
+        assert sorted(ad["Kind"] for ad in ads) == sorted(kinds)
+        wrong = [ad for ad in ads if not _is_right(pool, ad)]
+        assert not wrong, "\n".join(map(str, wrong))
