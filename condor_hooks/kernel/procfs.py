@@ -88,18 +88,22 @@ def _with_children(pid: int) -> tuple[Process | None, list[int]]:
     return found, below
 
 
-def _walk(parents: list[int], found: dict[int, Process | None]) -> list[int]:
+def _walk(parents: list[int], found: dict[int, Process | None], most_dead: float) -> list[int]:
     """Add what is new below `parents`. Returns the parent of each one that has died."""
-    bereaved = []
+    bereaved: list[int] = []
     began = time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_A_SECOND
     waiting = [(parent, _listed_children(parent, threads(parent))) for parent in parents]
     for parent, listed in waiting:
+        read = []
         # The youngest first, or a short-lived one would always be gone before its turn.
-        read = {pid: _with_children(pid) for pid in reversed(listed) if pid not in found}
-        for pid, (child, below) in reversed(read.items()):
+        for pid in reversed(listed):
+            if pid not in found and len(bereaved) < most_dead:
+                child, below = _with_children(pid)
+                read.append((pid, child, below))
+                if not child or child.exiting:
+                    bereaved.append(parent)
+        for pid, child, below in reversed(read):
             found[pid] = child
-            if not child or child.exiting:
-                bereaved.append(parent)
             if not child or child.started <= began:  # or a fork bomb could keep ahead of us
                 waiting.append((pid, below))
     return bereaved
@@ -110,19 +114,22 @@ def descendants(root: int) -> list[Process]:
     return [one for one in descendants_and_zombies(root) if one.alive]
 
 
-def descendants_and_zombies(root: int) -> list[Process]:
-    """The children of a process that dies during the walk move up to a reaper whose list has been
-    read. So after a death its ancestors are read again."""
+def descendants_and_zombies(root: int, most_dead: float = float("inf")) -> list[Process]:
+    """Cut short once it has met `most_dead` that have died.
+
+    The children of a process that dies during the walk move up to a reaper whose list has been
+    read. So after a death its ancestors are read again.
+    """
     if not _HAS_CHILDREN_FILES:
         return _descendants_by_scan(root)
     found: dict[int, Process | None] = {}
-    bereaved, deaths = _walk([root], found), 0
-    while bereaved and deaths < _MOST_DEATHS_FOLLOWED:
+    bereaved, deaths = _walk([root], found, most_dead), 0
+    while 0 < len(bereaved) < most_dead and deaths < _MOST_DEATHS_FOLLOWED:
         parents = {root: None}
         for pid in bereaved:
             while pid not in parents and (ancestor := found.get(pid)):
                 parents[pid], pid = None, ancestor.parent
-        bereaved = _walk(list(parents), found)
+        bereaved = _walk(list(parents), found, most_dead)
         deaths += len(bereaved)
     return [one for one in found.values() if one]
 

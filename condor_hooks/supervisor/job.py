@@ -169,10 +169,13 @@ class Job:
 
     def processes(self) -> list[procfs.Process]:
         """The job's living processes, parents first."""
-        return [one for one in self.processes_and_zombies() if one.alive]
+        return self._without_others(procfs.descendants(os.getpid()))
 
-    def processes_and_zombies(self) -> list[procfs.Process]:
-        tree = procfs.descendants_and_zombies(os.getpid())
+    def glimpse(self) -> list[procfs.Process]:
+        """With the zombies, and incomplete while there are many of those."""
+        return self._without_others(procfs.descendants_and_zombies(os.getpid(), _MOST_AT_ONCE))
+
+    def _without_others(self, tree: list[procfs.Process]) -> list[procfs.Process]:
         others: set[int] = set()
         for one in tree:
             if one.identity in self._callers or one.parent in others:

@@ -52,7 +52,7 @@ class Leftovers:
         step = 0.002
         while True:
             began = time.monotonic()
-            found = self._job.processes_and_zombies()
+            found = self._job.glimpse()
             if not _living(found) and not self._job.may_have_processes():
                 return
             # Each death ends a pause. With a walk after each, a crowd would take quadratic time.
@@ -106,9 +106,10 @@ class Leftovers:
         for found in self._looks():
             now = time.monotonic()
             _kill_their_groups(found)
-            if self._kill(_living(found)):
+            living = _living(found)
+            if self._kill(living):
                 killed_at = time.monotonic()
-            dying = any(process.state == "R" for process in found)
+            dying = any(process.state == "R" for process in living) or (found and not living)
             if now > give_up or (now > killed_at + wait_s and not dying):
-                return _living(found)
+                return living
         return []
