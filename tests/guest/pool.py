@@ -120,7 +120,9 @@ class Pool:
 
     def _start(self):
         site, guest = self.site, self.guest
-        guest.sh("rm -f /etc/condor/config.d/*; install -d -o condor /run/condor /run/lock/condor")
+        # The package's script does not always make the log folder where the config has it.
+        folders = "/run/condor /run/lock/condor /var/log/condor"
+        guest.sh(f"rm -f /etc/condor/config.d/*; install -d -o condor {folders}")
         if site.personal:
             guest.sh("mkdir -p condor/{logs,spool,execute,config.d}", "alice")
             guest.write(f"{_PERSONAL_HOME}/config", personal_config(_PERSONAL_HOME), "alice")

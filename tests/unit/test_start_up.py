@@ -83,4 +83,6 @@ def test_no_signal_is_lost_and_no_job_outlives_it(tmp_path, number):
             name, status, output = outcome
             assert (status, output.removeprefix(b"started\n")) == (-number, b""), name
             names.append(name)
-    assert {"main", "_give_cgroup", "_middle", "_init", "_become_job", "become"} <= set(names)
+    # The init's steps race with the supervisor's, so any one of them may be passed over.
+    assert {"main", "_give_cgroup", "_middle", "_unshare"} <= set(names)
+    assert {"_scattered_job", "_become_job", "become"} & set(names)
