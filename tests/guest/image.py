@@ -76,7 +76,9 @@ def _run(*command, root=False, **options):
     command = [str(word) for word in command]
     if root and os.geteuid() != 0:
         command = ["sudo", "--preserve-env=http_proxy,https_proxy", *command]
-    environment = {**os.environ, "PATH": _search_path()}
+    # Importing htcondor2 sets CONDOR_CONFIG, which would mislead the guest's package scripts.
+    environment = {name: value for name, value in os.environ.items() if "CONDOR_" not in name}
+    environment["PATH"] = _search_path()
     done = subprocess.run(command, capture_output=True, env=environment, check=False, **options)
     if done.returncode:
         output = (done.stdout + done.stderr).decode(errors="replace")[-3000:]

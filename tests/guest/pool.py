@@ -120,7 +120,6 @@ class Pool:
 
     def _start(self):
         site, guest = self.site, self.guest
-        # The package's script does not always make the log folder where the config has it.
         folders = "/run/condor /run/lock/condor /var/log/condor"
         guest.sh(f"rm -f /etc/condor/config.d/*; install -d -o condor {folders}")
         if site.personal:
