@@ -115,14 +115,18 @@ class Node:
             return
         job.finished = True
         self.witness.repair()
-        home = self._escapes.job_cgroup(job)
-        if home and home.parent.owner() != job.uid:
-            home = None  # After a restart of ours, the slot may be another user's by now.
-        ours = [home, home.parent.child(f"{jobcgroup.SUPERVISOR_PREFIX}{job.tag}")] if home else []
+        ours = self._cgroups_of(job)
         strayed = [pid for pid in job.members if real_uid(pid) == job.uid]
         self.unkillables.take([*strayed, *(pid for cgroup in ours for pid in cgroup.all_pids())])
-        for cgroup in ours:
+        # In `nested` the starter is walking these now, and aborts if one vanishes under it.
+        for cgroup in ours if self.managed else ():
             cgroup.remove()
+
+    def _cgroups_of(self, job: NodeJob) -> list[Cgroup]:
+        home = self._escapes.job_cgroup(job)
+        if not home or home.parent.owner() != job.uid:
+            return []  # The slot may be another user's by now.
+        return [home, home.parent.child(f"{jobcgroup.SUPERVISOR_PREFIX}{job.tag}")]
 
     def finish_the_ended(self) -> None:
         """Cheap enough for every batch of process events."""
@@ -137,6 +141,8 @@ class Node:
             if job.finished:
                 if not is_alive(job.starter):
                     self.jobs.drop(job)
+                    for cgroup in self._cgroups_of(job):
+                        cgroup.remove()
                     self._clear_slot(job.starter)
             elif escaped := self._escapes.put_back(job):
                 job.escaped += escaped

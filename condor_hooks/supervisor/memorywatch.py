@@ -43,8 +43,9 @@ class MemoryWatch:
             interval = min(interval, EVENT_PAUSE_S)  # on v1 the kill itself raises no event
         self.next_look = now + interval
         try:
-            quiet = self.counts and self.counts.tells_of_every_kill and not (on_event or at_end)
-            self._sample(age, 0 if quiet and now >= self.listen_from else self._count_kills(now))
+            would_know = self.counts and self.counts.tells_of_every_kill and now >= self.listen_from
+            quiet = would_know and not (on_event or at_end or self._track_processes)
+            self._sample(age, 0 if quiet else self._count_kills(now))
         except (OSError, KeyError):
             # Something has deleted the cgroup. That is no OOM, and the node service restores it.
             self._close()
@@ -65,13 +66,14 @@ class MemoryWatch:
         if new_kills:
             self.tmpfs_mb = max(self.tmpfs_mb, in_tmpfs // MB)
         if self._track_processes:
-            self._find_vanished(bool(new_kills))
+            self._find_vanished()
 
-    def _find_vanished(self, after_kill: bool) -> None:
-        """Where a victim's own parent reaps it, the best guess is the largest that has gone."""
+    def _find_vanished(self) -> None:
+        """Where a victim's own parent reaps it, the best guess is the largest that has gone.
+        It can still be there at the look that counts its kill."""
         found = (procfs.process(pid) for pid in self.cgroup.job.all_pids())
         sizes = {p.pid: (p.resident_pages, p.name) for p in found if p and not p.exiting}
         gone = [size for pid, size in self._sizes.items() if pid not in sizes]
-        if after_kill and gone and not self.vanished_victim:
+        if self.ledger.kills and gone and not self.vanished_victim:
             self.vanished_victim = max(gone)[1]
         self._sizes = sizes
