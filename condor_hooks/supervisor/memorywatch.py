@@ -42,6 +42,8 @@ class MemoryWatch:
             self.listen_from = now + EVENT_PAUSE_S
             interval = min(interval, EVENT_PAUSE_S)  # on v1 the kill itself raises no event
         self.next_look = now + interval
+        # Before the counts: a kill is counted before its victim goes.
+        vanished = self._largest_vanished() if self._track_processes else ""
         try:
             would_know = self.counts and self.counts.tells_of_every_kill and now >= self.listen_from
             quiet = would_know and not (on_event or at_end or self._track_processes)
@@ -49,6 +51,8 @@ class MemoryWatch:
         except (OSError, KeyError):
             # Something has deleted the cgroup. That is no OOM, and the node service restores it.
             self._close()
+        if self.ledger.kills:
+            self.vanished_victim = self.vanished_victim or vanished
 
     def _count_kills(self, now: float) -> int:
         if self.counts and os.stat(self.cgroup.job.path).st_ino != self.counts.inode:
@@ -65,15 +69,12 @@ class MemoryWatch:
         self.timeline.add(age, min(used_mb, self.cgroup.limit_mb or used_mb))
         if new_kills:
             self.tmpfs_mb = max(self.tmpfs_mb, in_tmpfs // MB)
-        if self._track_processes:
-            self._find_vanished()
 
-    def _find_vanished(self) -> None:
+    def _largest_vanished(self) -> str:
         """Where a victim's own parent reaps it, the best guess is the largest that has gone.
         It can still be there at the look that counts its kill."""
         found = (procfs.process(pid) for pid in self.cgroup.job.all_pids())
         sizes = {p.pid: (p.resident_pages, p.name) for p in found if p and not p.exiting}
         gone = [size for pid, size in self._sizes.items() if pid not in sizes]
-        if self.ledger.kills and gone and not self.vanished_victim:
-            self.vanished_victim = max(gone)[1]
         self._sizes = sizes
+        return max(gone, default=(0, ""))[1]

@@ -25,7 +25,8 @@ def test_report_does_not_trip_htcondors_check(pool):
 
 @on("slices")
 def test_a_sigkill_after_a_survived_oom_does_not_trip_it_either(pool):
-    job = pool.submit("hog 100 0.1; exec hog 1 0 $CASE/ready", extra='+OomPolicy = "continue"')
+    script = "await_sampling; hog 100 0.1; exec hog 1 0 $CASE/ready"
+    job = pool.submit(script, extra='+OomPolicy = "continue"')
     job.wait_for_file("ready")
     killed_at = int(pool.sh("date +%s"))
     job.wait(lambda: int(pool.sh("date +%s")) > killed_at + 8, "the OOM to be in the past")
