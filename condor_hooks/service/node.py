@@ -118,6 +118,7 @@ class Node:
         ours = self._cgroups_of(job)
         strayed = [pid for pid in job.members if real_uid(pid) == job.uid]
         self.unkillables.take([*strayed, *(pid for cgroup in ours for pid in cgroup.all_pids())])
+        # Not left to look_round, or each self-checkpoint would add a set until the starter ends.
         # In `nested` the starter is walking these now, and aborts if one vanishes under it.
         for cgroup in ours if self.managed else ():
             cgroup.remove()

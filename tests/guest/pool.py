@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from tests.guest.machine import DEADLINE_S, Guest, wait_for
 
+CPUS = 80  # that the guest claims to have
 # Small, quick and lax. Nothing here bears on how a job is run or ended.
-BASE_CONFIG = """
+BASE_CONFIG = f"""
 DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD STARTD
 CONDOR_HOST = 127.0.0.1
 NETWORK_INTERFACE = 127.0.0.1
@@ -28,7 +29,7 @@ ALLOW_WRITE = *
 ALLOW_DAEMON = *
 ALLOW_NEGOTIATOR = *
 ALLOW_ADMINISTRATOR = *
-NUM_CPUS = 80
+NUM_CPUS = {CPUS}
 MEMORY = 65536
 MODIFY_REQUEST_EXPR_REQUESTMEMORY = RequestMemory
 CLAIM_WORKLIFE = 0

@@ -13,13 +13,12 @@ import re
 from collections import Counter
 
 from tests.guest.machine import wait_for
-from tests.guest.pool import ABORTED, HELD, TERMINATED
+from tests.guest.pool import ABORTED, CPUS, HELD, TERMINATED
 from tests.pool.progress import note
 
 FULL = os.environ.get("CONDOR_HOOKS_LOAD") == "full"
 SEED = os.environ.get("CONDOR_HOOKS_SEED", "1")
 LIMIT_MB = 32
-_CPUS = 80  # that the guest claims to have
 _ASKED = (
     "Kind,Name,JobStatus,HoldReasonCode,HoldReasonSubCode,NumHolds,NumShadowStarts,ExitBySignal,ExitCode,ExitSignal,"
     "JobCurrentStartDate,ChirpExitClass,ChirpExitReason,ChirpExitRun,ChirpExitHistory,ChirpKilledBy,"
@@ -81,7 +80,7 @@ def _submit(pool, user, rows, at_once):
     folder = pool.new_folder(user)
     description = f"""
 request_memory = {LIMIT_MB}
-request_cpus = {_CPUS // at_once}
+request_cpus = {CPUS // at_once}
 request_disk = 1M
 should_transfer_files = NO
 coresize = 0
@@ -103,7 +102,7 @@ queue kind, name, delay, program from (
 
 def _settled(pool, folder):
     events = re.findall(r"^(\d{3}) \(([\d.]+)\)", pool.guest.read(f"{folder}/log") or "", re.M)
-    return len({job for code, job in events if int(code) in (TERMINATED, ABORTED, HELD)})
+    return len({job for code, job in events if int(code) in (TERMINATED, ABORTED, CPUS, HELD)})
 
 
 def run(pool, kinds, chance, at_once):

@@ -58,8 +58,11 @@ class Request(socketserver.StreamRequestHandler):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(victim, signal.SIGKILL)
 
-    def run(self, _pid, *command):
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    def remove(self, _pid, job):
+        subprocess.run(["condor_rm", job], check=True, stdout=subprocess.DEVNULL)
+
+    def vacate(self, _pid, job):
+        subprocess.run(["condor_vacate_job", job], check=True, stdout=subprocess.DEVNULL)
 
     def exhaust(self, pid):
         """Have the node's OOM killer choose this job."""
