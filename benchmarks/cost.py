@@ -140,7 +140,7 @@ def start_and_whole_run(bench):
             for name, way in bench.ways.items()
         },
     }
-    taken = in_turns(max(7, 100 // bench.scale), measurements)
+    taken = in_turns(100 if bench.scale == 1 else 30, measurements)
     ms = {name: 1000 * statistics.median(values) for name, values in taken.items()}
     print(f"python -IS -c pass: {ms['bare']:.1f} ms")
     print(f"wrapper to job started: {ms['start']:.1f} ms, {ms['start'] / ms['bare']:.2f} of that")

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import sys
 
+from condor_hooks import quickimport
+
 
 def plain_run(words: list[str]) -> tuple[list[str], int | None, bool] | None:
     """The command, limit and JSON switch as cli/run.py would read them; None if in any doubt."""
@@ -40,6 +42,7 @@ def plain_run(words: list[str]) -> tuple[list[str], int | None, bool] | None:
 
 def main() -> int:
     if request := plain_run(sys.argv[1:]):
+        quickimport.enable()
         from condor_hooks.supervisor import standalone
 
         standalone.run(*request)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 
 from condor_hooks.kernel import files, mounts
 
 MB = 1024 * 1024
+_LINKS_OF_A_LEAF = 2
 _V1_UNLIMITED = 1 << 62  # v1 shows "no limit" as the largest count of pages
 _V2_UNRECLAIMABLE = ("anon", "shmem", "kernel_stack", "pagetables", "sock", "slab_unreclaimable")
 _V1_UNRECLAIMABLE = ("total_rss", "total_shmem")
@@ -19,11 +20,11 @@ class Cgroup:
 
     @property
     def name(self) -> str:
-        return os.path.basename(self.path)
+        return files.basename(self.path)
 
     @property
     def parent(self) -> Cgroup:
-        return Cgroup(os.path.dirname(self.path), self.version)
+        return Cgroup(files.dirname(self.path), self.version)
 
     def child(self, name: str) -> Cgroup:
         return Cgroup(self.file(name), self.version)
@@ -32,7 +33,7 @@ class Cgroup:
         return f"{self.path}/{name}"
 
     def exists(self) -> bool:
-        return os.path.isdir(self.path)
+        return files.is_folder(self.path)
 
     def owner(self) -> int | None:
         try:
@@ -41,13 +42,21 @@ class Cgroup:
             return None
 
     def create(self) -> Cgroup:
-        os.makedirs(self.path, exist_ok=True)
+        try:
+            os.mkdir(self.path)
+        except FileExistsError:
+            pass
+        except FileNotFoundError:
+            self.parent.create()
+            return self.create()
         if os.stat(self.path).st_mode & 0o777 != 0o755:
             os.chmod(self.path, 0o755)  # whatever the umask
         return self
 
     def children(self) -> list[Cgroup]:
         try:
+            if os.stat(self.path).st_nlink == _LINKS_OF_A_LEAF:
+                return []  # without listing its dozens of files
             with os.scandir(self.path) as entries:
                 return [self.child(entry.name) for entry in entries if entry.is_dir()]
         except OSError:

@@ -6,8 +6,10 @@ They go through `_ctypes` itself: importing the `ctypes` package would add a ten
 from __future__ import annotations
 
 import _ctypes
-import os
+import posix as os
 import sys
+
+from condor_hooks.kernel import files
 
 # linux/sched.h
 CLONE_NEWNS = 0x00020000
@@ -70,12 +72,12 @@ def unshare(flags: int) -> None:
 
 
 def mount(source: str, target: str, kind: str, flags: int) -> None:
-    names = map(os.fsencode, (source, target, kind))
+    names = map(files.encode, (source, target, kind))
     _call("mount", *names, _UnsignedLong(flags), None, about=target)
 
 
 def unmount(target: str) -> None:
-    _call("umount", os.fsencode(target), about=target)
+    _call("umount", files.encode(target), about=target)
 
 
 def prctl(option: int, value: int | bytes, detail: int = 0) -> int:
@@ -95,8 +97,7 @@ def keep_only_capability(number: int) -> None:
 def retitle(name: str, title: str) -> None:
     """Replace this process's name, and its command line as `ps` and `pgrep -f` see it."""
     prctl(PR_SET_NAME, name.encode())
-    with open("/proc/self/stat", "rb") as stat:
-        start, end = map(int, stat.read().rpartition(b")")[2].split()[45:47])
+    start, end = map(int, files.read_bytes("/proc/self/stat").rpartition(b")")[2].split()[45:47])
     if 0 < start < end:
         text = title.encode()[: end - start - 1].ljust(end - start, b"\0")
         _function("memcpy")(_UnsignedLong(start), text, _UnsignedLong(len(text)))

@@ -6,7 +6,7 @@ A job has two cgroups with the same limit: `job`, and inside it `main`, where it
 
 from __future__ import annotations
 
-import os
+import posix as os
 import sys
 import time
 

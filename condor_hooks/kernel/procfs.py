@@ -5,7 +5,7 @@ Nothing here reads `cmdline` or `environ`: for a stuck process that can hang the
 
 from __future__ import annotations
 
-import os
+import posix as os
 import time
 
 from condor_hooks.kernel import files
@@ -13,7 +13,7 @@ from condor_hooks.kernel import files
 _PF_EXITING = 0x4  # linux/sched.h
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _MOST_DEATHS_FOLLOWED = 16  # Processes can fork and exit faster than we read about them.
-_HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
+_HAS_CHILDREN_FILES = files.is_file("/proc/thread-self/children")
 
 
 class Process:
@@ -158,7 +158,7 @@ def signal_masks(pid: int) -> tuple[int, int]:
 def program(pid: int) -> str:
     """The file name of the executable; for a script, of its interpreter."""
     try:
-        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
+        return files.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
     except OSError:
         return ""
 

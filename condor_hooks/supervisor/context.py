@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 
 from condor_hooks.condor.ads import Ad
 from condor_hooks.supervisor import adminlog

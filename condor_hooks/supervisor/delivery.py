@@ -11,7 +11,7 @@ With SignalTarget "auto":
 
 from __future__ import annotations
 
-import os
+import posix as os
 
 from condor_hooks.kernel import files, procfs, signals
 from condor_hooks.kernel.procfs import Process

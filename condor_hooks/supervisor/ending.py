@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 
-from condor_hooks.kernel import libc, signals
+from condor_hooks.kernel import files, libc, signals
 from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor.job import Job
 
@@ -45,7 +45,7 @@ def make_starter_give_up(error_file: str, why: str) -> None:
     The starter looks for this file as the user `condor`, so the sandbox must be opened to it. The
     job will not run there, so what is inside can be closed to everyone else instead.
     """
-    sandbox = os.path.dirname(error_file)
+    sandbox = files.dirname(error_file)
     for entry in os.scandir(sandbox):
         if not entry.is_symlink() and entry.stat().st_uid == os.getuid():
             os.chmod(entry, 0o700)

@@ -6,7 +6,7 @@ the init to run the original with that one capability.
 
 from __future__ import annotations
 
-import os
+import posix as os
 import sys
 
 from condor_hooks.kernel import files, libc
@@ -16,7 +16,7 @@ REQUEST = signal.SIGRTMIN  # Unlike the classic signals, two of these are not me
 _FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin")
 _NAMES = ("fusermount3", "fusermount")
 _SETUID = 0o4000
-_STAND_IN = os.path.join(os.path.dirname(__file__), "fusestandin.py")
+_STAND_IN = f"{files.dirname(__file__)}/fusestandin.py"
 
 
 def _setuid_fusermounts() -> list[str]:
@@ -38,7 +38,7 @@ def stand_ins() -> dict[str, bytes]:
     program = start + files.read(_STAND_IN)
     home = os.readlink("/proc/self/ns/mnt")
     return {
-        path: f"{program}\nmain({home!r}, {files.read_bytes(path).hex()!r})\n".encode()
+        path: f"{program}\nmain({home!r}, '{files.read_bytes(path).hex()}')\n".encode()
         for path in paths
     }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 
 from condor_hooks.kernel import files, procfs, signals
 from condor_hooks.kernel.signals import signal
@@ -64,7 +64,7 @@ class Inheritance:
         self._fds = [fd for fd in listed if _is_inherited(fd)]
 
     def variable(self, name: str) -> str:
-        return os.fsdecode(self.environment.get(name.encode(), b""))
+        return files.decode(self.environment.get(name.encode(), b""))
 
     def become(self, command: list[str], search_path: bool = False) -> None:
         """Execute the job in this process. Returns only by raising OSError."""
@@ -73,11 +73,24 @@ class Inheritance:
         for number in (*_IGNORED_BY_PYTHON, signal.SIGCHLD):
             signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
-        (os.execvpe if search_path else os.execve)(command[0], command, self.environment)
+        if search_path and command[0] and "/" not in command[0]:
+            self._execute_from_path(command)
+        os.execve(command[0], command, self.environment)
+
+    def _execute_from_path(self, command: list[str]) -> None:
+        """As `os.execvpe` does, which would first load `warnings`."""
+        errors = []
+        for folder in files.decode(self.environment.get(b"PATH", b"/bin:/usr/bin")).split(":"):
+            try:
+                os.execve(f"{folder or '.'}/{command[0]}", command, self.environment)
+            except OSError as error:
+                errors.append(error)
+        found = (e for e in errors if not isinstance(e, (FileNotFoundError, NotADirectoryError)))
+        raise next(found, errors[-1])
 
     def let_go_of_files(self, keep: tuple[int, ...] = ()) -> None:
         """Once the job has its files, so that it alone decides when a pipe sees its end."""
-        null = os.open(os.devnull, os.O_RDWR)
+        null = os.open("/dev/null", os.O_RDWR)
         for fd in self._fds:
             if fd not in keep:
                 os.dup2(null, fd, inheritable=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 
 from condor_hooks.kernel import files, libc, procfs
 from condor_hooks.kernel.signals import signal
@@ -14,7 +14,7 @@ from condor_hooks.supervisor.namespace import Namespace, fork
 OWN, STARTER, NONE = "own", "starter", "none"
 _NO_EXEC_EXIT_CODE = 127
 _MOST_AT_ONCE = 64  # A job can make orphans faster than we reap them, and we have more to do.
-_PIPE_BYTES = 1 << 20  # with the largest pages
+_PIPE_BYTES = 16 * os.sysconf("SC_PAGESIZE")  # pipe(7)
 
 
 class NotIsolated(Exception):
@@ -205,7 +205,7 @@ def explain_exec_error(executable: str, number: int) -> str:
     import errno
 
     cause = os.strerror(number)
-    if number == errno.ENOENT and os.path.isfile(executable):
+    if number == errno.ENOENT and files.is_file(executable):
         try:
             with open(executable, "rb") as file:
                 line = file.readline(200).rstrip(b"\n")
@@ -213,6 +213,6 @@ def explain_exec_error(executable: str, number: int) -> str:
             line = b""
         cause = "its loader or interpreter does not exist"
         if line.startswith(b"#!"):
-            cause = f"its interpreter {os.fsdecode(line[2:]).strip()} does not exist"
+            cause = f"its interpreter {files.decode(line[2:]).strip()} does not exist"
             cause += " (the file has Windows line endings)" if line.endswith(b"\r") else ""
     return f"{executable}: {cause}"

@@ -12,7 +12,7 @@ The PID in the names keeps an earlier job's leftovers from lending us their coun
 
 from __future__ import annotations
 
-import os
+import posix as os
 
 from condor_hooks.kernel import cgroups, files, oomcounts
 from condor_hooks.kernel.cgroups import MB, Cgroup

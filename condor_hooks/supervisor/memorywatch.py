@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 
 from condor_hooks.kernel import oomcounts, procfs
 from condor_hooks.kernel.cgroups import MB
@@ -46,7 +46,7 @@ class MemoryWatch:
         vanished = self._largest_vanished() if self._track_processes else ""
         try:
             would_know = self.counts and self.counts.tells_of_every_kill and now >= self.listen_from
-            quiet = would_know and not (on_event or at_end or self._track_processes)
+            quiet = would_know and not (at_end or self._track_processes)
             self._sample(age, 0 if quiet else self._count_kills(now))
         except (OSError, KeyError):
             # Something has deleted the cgroup. That is no OOM, and the node service restores it.

@@ -9,7 +9,7 @@ not be undone. Any failure is reported as NO_NAMESPACE before the job has run.
 
 from __future__ import annotations
 
-import os
+import posix as os
 
 from condor_hooks.kernel import files, libc
 from condor_hooks.kernel.signals import signal

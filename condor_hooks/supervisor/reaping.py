@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 
 from condor_hooks.kernel import files
 from condor_hooks.kernel.signals import signal
@@ -50,10 +50,13 @@ def reap_one(main: int) -> list[Record] | None:
         return None
     if ready is None:
         return None
-    # Without root this is the only way to an OOM victim's name: when the kernel kills the whole
-    # job, everything is orphaned to us, and the victim is the largest.
-    killed = ready.si_code == os.CLD_KILLED and ready.si_status == signal.SIGKILL
-    name = files.read_or_empty(f"/proc/{ready.si_pid}/comm")[:-1] if killed else ""
-    _, status, usage = os.wait4(ready.si_pid, 0)
-    records = [(KILLED, usage.ru_maxrss, name)] if killed else []
+    records = []
+    if ready.si_code == os.CLD_KILLED and ready.si_status == signal.SIGKILL:
+        # Without root this is the only way to an OOM victim's name: when the kernel kills the
+        # whole job, everything is orphaned to us, and the victim is the largest.
+        name = files.read_or_empty(f"/proc/{ready.si_pid}/comm")[:-1]
+        _, status, usage = os.wait4(ready.si_pid, 0)
+        records.append((KILLED, usage.ru_maxrss, name))
+    else:
+        _, status = os.waitpid(ready.si_pid, 0)  # wait4 would load the `resource` module
     return [*records, (ENDED, status, "")] if ready.si_pid == main else records

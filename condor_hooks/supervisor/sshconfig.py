@@ -6,7 +6,7 @@ neither root's nor the user's. So the job sees copies of those files that belong
 
 from __future__ import annotations
 
-import os
+import posix as os
 
 from condor_hooks.kernel import files
 
@@ -16,20 +16,22 @@ _MOST_FILES = 64
 
 def _expand(pattern: str) -> list[str]:
     """Without `glob`, which would load `re` for every job: one * in the last component."""
-    folder, name = os.path.split(os.path.join(os.path.dirname(_SYSTEM_CONFIG), pattern))
+    path = pattern if pattern.startswith("/") else f"{files.dirname(_SYSTEM_CONFIG)}/{pattern}"
+    folder, name = files.dirname(path), files.basename(path)
     head, star, tail = name.partition("*")
     try:
         names = [n for n in os.listdir(folder) if n.startswith(head) and n.endswith(tail)]
     except OSError:
         return []
-    return [os.path.join(folder, n) for n in sorted(names) if star or n == name]
+    return [f"{folder}/{n}" for n in sorted(names) if star or n == name]
 
 
 def included_files(config: str = _SYSTEM_CONFIG) -> list[str]:
     found = [config]
     for path in found:
-        for line in files.read_or_empty(path).splitlines():
-            keyword, *patterns = line.replace("=", " ").replace('"', "").split() or [""]
+        lines = files.read_or_empty(path).splitlines()
+        for line in (line for line in lines if "include" in line.lower()):
+            keyword, *patterns = line.replace("=", " ").replace('"', "").split()
             for pattern in patterns if keyword.lower() == "include" else ():
                 found += [p for p in _expand(pattern) if p not in found][: _MOST_FILES - len(found)]
     return found[1:]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-import os
+import posix as os
 
 from condor_hooks.kernel import libc
 from condor_hooks.supervisor import ending, jobcgroup, namespace

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
+import posix as os
 import time
 
 from condor_hooks.condor.ads import Ad
-from condor_hooks.kernel import signals
+from condor_hooks.kernel import files, signals
 from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor import supervision
 from condor_hooks.supervisor.context import Context
@@ -69,7 +69,7 @@ class Starter(supervision.Surroundings):
         if number not in self._stop_signals:
             return False
         path = self._context.variable("_CONDOR_JOB_AD")
-        slot = Ad.load(os.path.join(os.path.dirname(path), ".update.ad"))
+        slot = Ad.load(f"{files.dirname(path)}/.update.ad")
         ticket = Ad.load(path).expression("ToE")
         return slot.text("State") == "Preempting" or "DEACTIVATE_CLAIM" in ticket.upper()
 

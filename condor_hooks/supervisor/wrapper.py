@@ -5,11 +5,11 @@ Every job waits for what is imported here, so the rest is in run.py.
 
 from __future__ import annotations
 
-import os
+import posix as os
 import sys
 
 from condor_hooks.condor.chirp import Chirp
-from condor_hooks.kernel import libc, procfs
+from condor_hooks.kernel import files, libc, procfs
 from condor_hooks.kernel.cgroups import Cgroup
 from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor import adminlog, ending, jobcgroup
@@ -67,12 +67,12 @@ class Wrapper:
         reader = SettingsReader(self._context)
         self._settings = reader.read()
         command = self._arguments
-        if os.getpid() == 1 and os.path.basename(command[0]) == "condor_pid_ns_init":
+        if os.getpid() == 1 and files.basename(command[0]) == "condor_pid_ns_init":
             self._status_file = self._inherited.variable("_CONDOR_PID_NS_INIT_STATUS_FILENAME")
             command = command[1:]  # We are the init.
         self._job.command = self._site_wrapper + command
         no_namespace_because = self._settings.no_namespace_because
-        if os.path.basename(command[0]) in _CONTAINER_RUNTIMES:
+        if files.basename(command[0]) in _CONTAINER_RUNTIMES:
             # condor_ssh_to_job enters the namespaces of our grandchild, which must be inside the
             # container; and a setuid runtime cannot work in a user namespace.
             no_namespace_because = "the container has its own"
@@ -107,7 +107,7 @@ class Wrapper:
         installation = self._context.installation
         if self._context.machine.get("CondorHooksSiteWrapper") != installation.site_wrapper:
             current = installation.tools().knob("USER_JOB_WRAPPER")
-            is_us = os.path.basename(current) == os.path.basename(sys.argv[0])
+            is_us = files.basename(current) == files.basename(sys.argv[0])
             self._site_wrapper = [current] if current and not is_us else []
         if not self._site_wrapper:
             # The starter sets this only because there is a wrapper.

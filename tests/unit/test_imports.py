@@ -53,6 +53,7 @@ def test_the_supervisor_and_the_hooks_need_only_the_standard_library():
 @pytest.mark.parametrize("module", ["wrapper", "run", "standalone"])
 def test_no_job_waits_for_the_slow_parts_of_the_standard_library(module):
     slow = {
+        "os",
         "re",
         "enum",
         "typing",

@@ -10,11 +10,25 @@ from hypothesis import strategies as st
 
 from condor_hooks.cli.sizes import parse_megabytes
 from condor_hooks.condor import versions
-from condor_hooks.kernel import cgroups, mounts, procfs
+from condor_hooks.kernel import cgroups, files, mounts, procfs
 from condor_hooks.supervisor import inheritance, reaping
 from tests.unit.strategies import hostile_text
 
 STAT_TAIL = "D 7 8 9 0 -1 4194308 1 2 3 4 5 6 7 8 20 0 3 0 12345 999 77 0 0"
+
+
+@given(st.text("/.a"), st.binary())
+def test_our_path_functions_agree_with_pythons(path, name):
+    assert (files.dirname(path), files.basename(path)) == os.path.split(path)
+    assert (files.decode(name), files.encode(files.decode(name))) == (os.fsdecode(name), name)
+
+
+@pytest.mark.parametrize("path", ["/proc", "/proc/self/stat", "/dev/null", "/no/such", "", "\0"])
+def test_our_file_tests_agree_with_pythons(path):
+    assert (files.is_file(path), files.is_folder(path)) == (
+        os.path.isfile(path),
+        os.path.isdir(path),
+    )
 
 
 @given(hostile_text)

@@ -99,6 +99,25 @@ subprocess.run(sys.argv[1:], env=environment, pass_fds=[17], restore_signals=Fal
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("absent:plain:good", 7),
+        ("absent:", 8),
+        ("plain:absent", 126),
+        ("tool:no", 127),
+        (None, 127),
+    ],
+)
+def test_the_first_program_on_the_path_that_can_run_is_taken(tmp_path, path, status):
+    for name, mode, code in (("plain/tool", 0o644, 6), ("good/tool", 0o755, 7), ("tool", 0o755, 8)):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(f"#!/bin/sh\nexit {code}\n")
+        (tmp_path / name).chmod(mode)
+    how = {"cwd": tmp_path, "env": {"PATH": path} if path else {}}
+    assert run("tool", **how).returncode == status
+
+
 def test_stdin_passes_through_and_the_report_says_that_memory_was_not_watched():
     done = run("cat", input=b"\0data\xff", options=["--memory", "2 GB"])
     assert (done.returncode, done.stdout) == (0, b"\0data\xff")
