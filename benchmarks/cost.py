@@ -142,10 +142,15 @@ def start_and_whole_run(bench):
     }
     taken = in_turns(100 if bench.scale == 1 else 30, measurements)
     ms = {name: 1000 * statistics.median(values) for name, values in taken.items()}
+
+    def ratio(name, yardstick):
+        """Within each round, since a machine's speed drifts from one to the next."""
+        return statistics.median(a / b for a, b in zip(taken[name], taken[yardstick]))
+
     print(f"python -IS -c pass: {ms['bare']:.1f} ms")
-    print(f"wrapper to job started: {ms['start']:.1f} ms, {ms['start'] / ms['bare']:.2f} of that")
+    print(f"wrapper to job started: {ms['start']:.1f} ms, {ratio('start', 'bare'):.2f} of that")
     for name in bench.ways:
-        share = ms[name] / ms["containerexec"]
+        share = ratio(name, "containerexec")
         print(f"whole run of /bin/true, {name}: {ms[name]:.1f} ms, {share:.2f} of containerexec")
 
 

@@ -7,13 +7,12 @@ A job has two cgroups with the same limit: `job`, and inside it `main`, where it
 from __future__ import annotations
 
 import posix as os
+import select
 import sys
 import time
 
 from condor_hooks.kernel import files, libc
 from condor_hooks.kernel.cgroups import Cgroup
-
-_POLLIN, _POLLPRI = 1, 2  # asm-generic/poll.h; a job's start does not wait for `select`
 
 
 class Counts:
@@ -39,7 +38,7 @@ class Counts:
 
 
 class CountsV2(Counts):
-    events = _POLLPRI
+    events = select.POLLPRI
     tells_of_every_kill = True
 
     def __init__(self, main: Cgroup) -> None:
@@ -72,7 +71,7 @@ class CountsV1(Counts):
     """v1 has no OOM counter, only an eventfd that fires for a cgroup's OOM and for every
     ancestor's. A limit's own count is therefore its eventfd's less its parent's."""
 
-    events = _POLLIN
+    events = select.POLLIN
     tells_of_every_kill = False
 
     def __init__(self, main: Cgroup) -> None:

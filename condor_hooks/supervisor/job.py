@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posix as os
+import select
 
 from condor_hooks.kernel import files, libc, procfs
 from condor_hooks.kernel.signals import signal
@@ -13,6 +14,7 @@ from condor_hooks.supervisor.namespace import Namespace, fork
 
 OWN, STARTER, NONE = "own", "starter", "none"
 _NO_EXEC_EXIT_CODE = 127
+_EXEC_WAIT_MS = 100  # An exec can hang, and signals must still be forwarded.
 _MOST_AT_ONCE = 64  # A job can make orphans faster than we reap them, and we have more to do.
 _PIPE_BYTES = 16 * os.sysconf("SC_PAGESIZE")  # pipe(7)
 
@@ -38,9 +40,24 @@ class Job:
         self.exec_errno = 0
         self.killed = 0  # how many we reaped that had died of SIGKILL
         self.largest_killed = (0, "")
+        self._until_exec = (-1, -1)  # a pipe that the job's exec closes
         self._callers: set[tuple[int, int]] = set()  # children from before our exec
 
     def start(self, no_namespace_because: str, require_namespace: bool = False) -> None:
+        """Returns after the job's exec, which on a shared core our next imports would delay."""
+        self._until_exec = os.pipe()
+        try:
+            try:
+                self._start(no_namespace_because, require_namespace)
+            finally:
+                os.close(self._until_exec[1])
+            hang_up = select.poll()
+            hang_up.register(self._until_exec[0])
+            hang_up.poll(_EXEC_WAIT_MS)
+        finally:
+            os.close(self._until_exec[0])
+
+    def _start(self, no_namespace_because: str, require_namespace: bool) -> None:
         libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
         if reaping.has_children():
             self._callers = {one.identity for one in procfs.descendants(os.getpid())}
@@ -68,8 +85,11 @@ class Job:
         def become_job() -> None:
             self._become_job(writer, int(os.readlink("self", dir_fd=outer_proc)))
 
+        def settle() -> None:
+            os.close(self._until_exec[1])
+            self._inherited.let_go_of_files()
+
         try:
-            settle = self._inherited.let_go_of_files
             Namespace(writer, become_job, self._join_cgroup, settle).start(self.reports)
         finally:
             os.close(writer)
@@ -115,7 +135,6 @@ class Job:
             if record[0] == reaping.STARTED:
                 break
         os.set_blocking(self.reports, False)
-        os.sched_yield()  # If we share a core, the job's exec comes before our next imports.
 
     def _note(self, kind: str, number: int, text: str) -> None:
         if kind == reaping.STARTED:
