@@ -43,10 +43,9 @@ class NodeJob:
         default_factory=dict, metadata=_IN_MEMORY
     )
     oom_daemon: Kin | None = field(default=None, metadata=_IN_MEMORY)
-    oom_victims: set[int] = field(default_factory=set, metadata=_IN_MEMORY)
+    oom_victims: dict[int, str] = field(default_factory=dict, metadata=_IN_MEMORY)  # and why
     oom_causes: set[str] = field(default_factory=set, metadata=_IN_MEMORY)
     first_victim: str = field(default="", metadata=_IN_MEMORY)
-    main_oom_cause: str = field(default="", metadata=_IN_MEMORY)
     was_unwatched: bool = field(default=False, metadata=_IN_MEMORY)
     finished: bool = field(default=False, metadata=_IN_MEMORY)
 

@@ -104,7 +104,7 @@ class Node:
     def note_start(self, job: NodeJob) -> None:
         if not job.observe_only:
             # Only now, so that the job has inherited the starter's high score and goes first.
-            for pid in filter(None, (job.supervisor[0], job.init)):
+            for pid in job.members & {job.supervisor[0], job.init}:
                 files.try_write(f"/proc/{pid}/oom_score_adj", 0)
         self._escapes.take_note(job)
         self.jobs.save(job)

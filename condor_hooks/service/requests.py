@@ -131,8 +131,7 @@ class Requests:
                 if procfs.status(child.pid).get("NSpid", "").split()[-1:] == [str(pid)]:
                     return child.pid
             return 0
-        kin = self._node.witness.lineage.get(pid)
-        return pid if kin and kin.job is job else 0
+        return pid if self._node.witness.has_seen_in(job, pid) else 0
 
     def _ending(self, request: Request) -> Reply | None:
         job, witness = self._own_job(request, or_hook=True), self._node.witness

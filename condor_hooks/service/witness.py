@@ -134,11 +134,16 @@ class Witness:
             cause = oom_cause(ran_out.path, job)
         if cause:
             job.oom_causes.add(cause)
-            if victim.pid == job.main:
-                job.main_oom_cause = cause
-        if len(job.oom_victims) < _MOST_VICTIMS:
-            job.oom_victims.add(victim.pid)
+        if len(job.oom_victims) < _MOST_VICTIMS or victim.pid == job.main:
+            job.oom_victims[victim.pid] = cause or job.oom_victims.get(victim.pid, "")
         job.first_victim = job.first_victim or kill.name
+
+    def has_seen_in(self, job: NodeJob, pid: int) -> bool:
+        """On a crowded node a job can be killed, and gone from the lineage, before its supervisor
+        gets to name it."""
+        kin = self.lineage.get(pid)
+        signalled = any(target == pid for target, _ in job.signals)
+        return bool(kin and kin.job is job) or signalled or pid in job.oom_victims
 
     @property
     def reads_kernel_log(self) -> bool:
@@ -151,7 +156,7 @@ class Witness:
             "OomKills": len(job.oom_victims),
             "OomCauses": " ".join(sorted(job.oom_causes)),
             "OomVictim": job.first_victim,
-            "MainOomCause": job.main_oom_cause,
+            "MainOomCause": job.oom_victims.get(job.main, ""),
         }
         if job.oom_daemon:
             told["OomDaemon"] = senders.describe(job.oom_daemon, job)

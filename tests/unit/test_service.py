@@ -1,13 +1,16 @@
 """The node service's logic, without root and without the service."""
 
 import json
+import os
 import struct
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_hooks.service import procevents, senders, server, tracing
+from condor_hooks.kernel import procfs
+from condor_hooks.service import procevents, senders, server, tracing, witness
 from condor_hooks.service.jobs import Jobs, NodeJob
 from condor_hooks.service.kernellog import WHOLE_NODE, OomKill, OomLogParser
 from condor_hooks.service.lineage import Kin, Lineage, unit_in
@@ -116,6 +119,35 @@ def test_an_orphan_stays_in_its_job_and_a_thread_is_no_member():
     assert ours.members == {22}
     assert lineage.get(23) is lineage.get(22)
     assert [kin.pid for kin in lineage.get(22).ancestors()] == [21, 20]
+
+
+@pytest.mark.parametrize("by_kernel", [False, True])
+def test_a_kill_is_known_however_late_the_supervisor_names_its_job(
+    tmp_path, monkeypatch, by_kernel
+):
+    """The sources of events need root and a guest, so their readings are given here."""
+    main, killer = 2**23, 2**23 + 1  # above any real PID
+    sent = tracing.SignalSent(1, None if by_kernel else killer, main, 9)
+    readings = {
+        "ProcEvents": [forks(os.getpid(), main), forks(1, killer), exits(main)],
+        "Tracer": ([sent], {killer: "tidy"}),
+        "KernelLog": [OomKill(pid=main, name="hog", domain=WHOLE_NODE)] * by_kernel,
+    }
+    for source, reading in readings.items():
+        monkeypatch.setattr(
+            witness, source, Mock(return_value=Mock(read=Mock(return_value=reading)))
+        )
+    monkeypatch.setattr("condor_hooks.service.lineage._REMEMBER_S", -1)
+    watcher, ours = witness.Witness(Jobs(tmp_path), None), job()
+    ours.supervisor = procfs.process(os.getpid()).identity
+    watcher.enrol(ours)
+    watcher.catch_up()
+    assert watcher.lineage.get(main) is None
+    assert watcher.has_seen_in(ours, main) and not watcher.has_seen_in(ours, killer)
+    ours.main = main
+    told = watcher.testimony(ours, 9)
+    assert told["Sender"].startswith("the kernel" if by_kernel else "tidy")
+    assert told["MainOomCause"] == ("node" if by_kernel else "")
 
 
 def test_a_chain_of_forks_does_not_keep_every_ancestor():
