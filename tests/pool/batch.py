@@ -139,7 +139,9 @@ def run(pool, kinds, chance, at_once):
 
     def final_ads():
         ads = ads_from("condor_q -allusers", held_for_good) + ads_from("condor_history")
-        return len(ads) == len(rows) and ads
+        # A schedd that was killed as a job ended puts it into the history twice.
+        by_name = {ad["Name"]: ad for ad in ads}
+        return len(by_name) == len(rows) and by_name.values()
 
     ads = wait_for(final_ads, "the final ads", pause=4)
     pool.run(f"condor_rm -constraint '{ours}'")
