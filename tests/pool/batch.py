@@ -106,7 +106,8 @@ def _settled(pool, folder):
 
 
 def run(pool, kinds, chance, at_once):
-    """Returns the jobs' final ads. `OwnOom` in each is the kernel log's word, not ours."""
+    """Returns the jobs' final ads. `OwnOom` in each is the kernel log's word and `RanAgain` the
+    job's, not ours."""
     _start_director(pool)
     rows = [
         f"{kind} {next(_names)} {chance.random():.3f} "
@@ -146,12 +147,17 @@ def run(pool, kinds, chance, at_once):
     ads = wait_for(final_ads, "the final ads", pause=4)
     pool.run(f"condor_rm -constraint '{ours}'")
     victims = set(pool.guest.read("/run/oom-victims").split())
-    return [{**ad, "OwnOom": ad["Name"] in victims} for ad in ads]
+    marks = set(pool.sh(f"ls {' '.join(folders)}").split())
+    return [
+        {**ad, "OwnOom": ad["Name"] in victims, "RanAgain": f"{ad['Name']}.again" in marks}
+        for ad in ads
+    ]
 
 
 def classes(ad):
-    """Of each run in turn."""
-    return [entry.split()[0] for entry in ad.get("ChirpExitHistory", "").split("; ") if entry]
+    """Of each run in turn. One that was lost before its first update has no entry."""
+    listed = [entry.split()[0] for entry in ad.get("ChirpExitHistory", "").split("; ") if entry]
+    return ["Unknown"] * (1 + ad["RanAgain"] - len(listed)) + listed
 
 
 def hold(ad):

@@ -20,13 +20,13 @@ def _run(pool, kinds, purpose):
 
 def _fault_of(ad):
     """What is wrong with a job's ending, given that its first run may or may not have had an OOM."""
-    first = (batch.classes(ad) or ["Unknown"])[0]
+    first = batch.classes(ad)[0]
     held = batch.hold(ad)
     if not ad["OwnOom"]:
         return (first == "OutOfMemory" and "a false OOM") or (held and "a false hold")
     if first not in ("OutOfMemory", *["Unknown"] * ad["Kind"].startswith("loses-")):
         return "a missed OOM"
-    ran_once = len(batch.classes(ad)) == 1
+    ran_once = not ad["RanAgain"]
     return ran_once and ad.get("ExitCode") == 0 and not held and "an OOM that passed for a success"
 
 
@@ -58,7 +58,7 @@ def test_our_parts_and_htcondors_are_killed_at_random(pool):
     _assert_no_fault(ads)
     for ad in ads:
         # No first run can succeed: it runs out of memory unless it is killed before.
-        assert batch.hold(ad) or ad.get("ExitCode") != 0 or ad["NumShadowStarts"] > 1, ad
+        assert batch.hold(ad) or ad.get("ExitCode") != 0 or ad["RanAgain"], ad
 
 
 @on(*SITES)

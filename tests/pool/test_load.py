@@ -36,8 +36,7 @@ def _status(ad):
 def _is_right(pool, ad):
     classes, hold, status = TRUTH[ad["Kind"]]
     if ad["Kind"] == "nodes-oom" and not pool.site.service:
-        # The kernel takes the supervisor too, most often before it has published anything.
-        classes = ["Unknown"] * (len(batch.classes(ad)) > 1) + ["Exited"]
+        classes = ["Unknown", "Exited"]  # The kernel takes the supervisor too.
     named = (
         ad["Kind"] != "killed" or not pool.site.service or "python3" in str(ad.get("ChirpKilledBy"))
     )
