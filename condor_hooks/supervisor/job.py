@@ -99,7 +99,7 @@ class Job:
             os.close(self.reports)
             if self.init_pid:
                 os.waitpid(self.init_pid, 0)
-            self.init_pid, self.status = 0, None
+            self.reports, self.init_pid, self.status = -1, 0, None
             return self.no_namespace_because or "the init was killed"
         self.namespace = OWN
         return ""
