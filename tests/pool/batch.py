@@ -102,7 +102,7 @@ queue kind, name, delay, program from (
 
 def _settled(pool, folder):
     events = re.findall(r"^(\d{3}) \(([\d.]+)\)", pool.guest.read(f"{folder}/log") or "", re.M)
-    return len({job for code, job in events if int(code) in (TERMINATED, ABORTED, CPUS, HELD)})
+    return len({job for code, job in events if int(code) in (TERMINATED, ABORTED, HELD)})
 
 
 def run(pool, kinds, chance, at_once):
