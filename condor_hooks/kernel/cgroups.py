@@ -47,6 +47,8 @@ class Cgroup:
         except FileExistsError:
             pass
         except FileNotFoundError:
+            if self.parent.exists():
+                raise  # as in a mount point where no cgroups are mounted
             self.parent.create()
             return self.create()
         if os.stat(self.path).st_mode & 0o777 != 0o755:

@@ -17,6 +17,12 @@ from tests.unit.strategies import hostile_text
 STAT_TAIL = "D 7 8 9 0 -1 4194308 1 2 3 4 5 6 7 8 20 0 3 0 12345 999 77 0 0"
 
 
+def test_missing_folders_are_made_and_a_place_that_takes_none_is_an_error(tmp_path):
+    assert cgroups.Cgroup(f"{tmp_path}/a/b/c", 2).create().exists()
+    with pytest.raises(FileNotFoundError):
+        cgroups.Cgroup("/proc/absent/below", 2).create()
+
+
 @given(st.text("/.a"), st.binary())
 def test_our_path_functions_agree_with_pythons(path, name):
     assert (files.dirname(path), files.basename(path)) == os.path.split(path)
