@@ -3,15 +3,18 @@ import os
 import pytest
 from hypothesis import settings
 
+NEEDS_NEWER = "needs a newer HTCondor"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """A test that cannot run is a visible skip, and in CI a failure."""
+    """A test that cannot run is a visible skip, and in CI a failure. CI has one HTCondor, so a
+    test of what only newer ones do stays a skip."""
     report = yield
-    if report.skipped and os.environ.get("CI"):
+    if report.skipped and os.environ.get("CI") and NEEDS_NEWER not in str(report.longrepr):
         report.outcome = "failed"
         report.longrepr = f"skipped in CI: {report.longrepr}"
     return report

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from condor_hooks.checks.finding import Finding, critical, ok, or_else, unknown, warning
+from condor_hooks.checks.finding import Finding, Status, critical, ok, or_else, unknown, warning
 from condor_hooks.checks.node import Node
 from condor_hooks.condor import versions
 from condor_hooks.supervisor.context import MANAGED
 
 _STARTER_HOOKS = r"\w+_HOOK_(PREPARE_JOB|PREPARE_JOB_BEFORE_TRANSFER|UPDATE_JOB_INFO|JOB_EXIT)"
-_OUR_HOOKS = {"PREPARE_JOB": "prepare-hook", "JOB_EXIT": "exit-hook"}
+_UNSAFE = versions.HOOKS_BREAK_CGROUPS
 
 
 def htcondor_makes_cgroups(node: Node) -> bool:
@@ -27,11 +27,11 @@ def hazard(node: Node) -> Iterator[Finding]:
         yield ok("Starter hooks are safe, since HTCondor makes no cgroups.")
     elif not node.site.version:
         yield unknown(
-            "Starter hooks are set with HTCondor's cgroups on, which is dangerous before 24.8.1, "
-            "and condor_version names no version.",
+            "Starter hooks are set with HTCondor's cgroups on, which is dangerous "
+            f"{_UNSAFE.versions}, and condor_version names no version.",
             "Repair HTCondor's installation, so that condor_version works.",
         )
-    elif versions.hooks_are_safe_with_cgroups(node.site.version):
+    elif not _UNSAFE.applies_to(node.site.version):
         yield ok(f"Starter hooks are safe on HTCondor {node.version_name}.")
     else:
         base = node.starter["BASE_CGROUP"]
@@ -40,8 +40,8 @@ def hazard(node: Node) -> Iterator[Finding]:
             fix = f"Remove {base.name} from {base.where}, then run condor_reconfig."
         else:
             fix = (
-                "Remove the hooks, or upgrade HTCondor to 24.8.1 or later, or turn its cgroups "
-                f"off with: {node.configure_execute(MANAGED)}"
+                f"Remove the hooks, or upgrade HTCondor (they are unsafe {_UNSAFE.versions}), or "
+                f"turn its cgroups off with: {node.configure_execute(MANAGED)}"
             )
         yield critical(
             f"On HTCondor {node.version_name} with its cgroups on, a starter hook can SIGKILL "
@@ -50,27 +50,48 @@ def hazard(node: Node) -> Iterator[Finding]:
         )
 
 
+def _exit_hook_problems(node: Node) -> Iterator[Finding]:
+    always = versions.EXIT_HOOK_LOSES_OUTPUT.applies_to(node.site.version)
+    effect = (
+        "the starter leaves before it has sent the output, so every job with file transfer runs "
+        "again without end"
+        if always
+        else "a job that ends while its shadow is away loses its output and runs again"
+    )
+    for hook in node.starter.matching(r"\w+_HOOK_JOB_EXIT"):
+        is_ours = node.supervises and hook.file == str(node.execute_file)
+        yield Finding(
+            Status.CRITICAL if always else Status.WARNING,
+            f"{hook.name} in {hook.where} sets an exit hook. After one, on HTCondor "
+            f"{node.version_name}, {effect}.",
+            node.configure_execute() if is_ours else "Remove that line, then run condor_reconfig.",
+        )
+
+
+def exit_hooks(node: Node) -> list[Finding]:
+    return or_else(_exit_hook_problems(node), "No exit hook is set, which could cost jobs output.")
+
+
 def _bypasses(node: Node) -> Iterator[Finding]:
-    loss = "such jobs start on an unfit node, and get no verdict if their supervisor is killed"
+    loss = "such jobs start even while the node is unfit for them"
     for keyword in sorted(set(node.site.hook_keywords) - set(node.hooked_keywords)):
         yield warning(
-            f"The hook keyword {keyword} was added after `configure`, so our hooks do not run "
+            f"The hook keyword {keyword} was added after `configure`, so our hook does not run "
             f"under it: {loss}.",
             node.configure_execute(),
         )
     for keyword in node.hooked_keywords:
-        for kind, script in _OUR_HOOKS.items():
-            plain = f"{keyword}_HOOK_{kind}"
-            knob = node.starter[plain]
-            if knob.value != str(node.launcher_folder / f"{script}.{keyword}"):
-                yield warning(
-                    f"{knob.name} in {knob.where} replaces our hook: {loss}.",
-                    f"Set it as {plain}, without the prefix, and it runs after ours.",
-                )
+        plain = f"{keyword}_HOOK_PREPARE_JOB"
+        knob = node.starter[plain]
+        if knob.value != str(node.launcher_folder / f"prepare-hook.{keyword}"):
+            yield warning(
+                f"{knob.name} in {knob.where} replaces our hook: {loss}.",
+                f"Set it as {plain}, without the prefix, and it runs after ours.",
+            )
     default = node.starter["STARTER_DEFAULT_JOB_HOOK_KEYWORD"]
     if not default.value and not node.starter["STARTER_JOB_HOOK_KEYWORD"].value:
         yield warning(
-            f"{default.name} is emptied in {default.where}, so our hooks do not run for jobs "
+            f"{default.name} is emptied in {default.where}, so our hook does not run for jobs "
             f"that name no keyword: {loss}.",
             "Remove that line, then run condor_reconfig.",
         )
@@ -78,5 +99,5 @@ def _bypasses(node: Node) -> Iterator[Finding]:
 
 def keywords(node: Node) -> list[Finding]:
     if not node.starter["CONDOR_HOOKS_HOOKS_ARE_SAFE"].is_true:
-        return [ok("Our hooks are off: before HTCondor 24.8.1 only the managed profile has them.")]
-    return or_else(_bypasses(node), f"Our hooks run under {', '.join(node.hooked_keywords)}.")
+        return [ok(f"Our hook is off: {_UNSAFE.versions} only the managed profile has it.")]
+    return or_else(_bypasses(node), f"Our hook runs under {', '.join(node.hooked_keywords)}.")

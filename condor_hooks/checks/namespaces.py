@@ -7,12 +7,14 @@ import sys
 from collections.abc import Iterator
 
 from condor_hooks.checks import jobuser
-from condor_hooks.checks.finding import Finding, Status, critical, ok
+from condor_hooks.checks.finding import Finding, Status, critical, ok, warning
 from condor_hooks.checks.hooks import htcondor_makes_cgroups
 from condor_hooks.checks.node import Node
+from condor_hooks.condor import versions
+from condor_hooks.install.namespaces import why_starter_should_not
 from condor_hooks.kernel import files
 from condor_hooks.supervisor.inheritance import Inheritance
-from condor_hooks.supervisor.job import OWN, Job
+from condor_hooks.supervisor.job import OWN, STARTER, Job
 
 # Each sysctl, the value at which it forbids a step of the sequence, and one that does not.
 _SYSCTLS = (
@@ -22,7 +24,6 @@ _SYSCTLS = (
     ("kernel.unprivileged_userns_clone", "0", "1"),
     ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
 )
-_BROKEN_WITH_CGROUPS = (23, 9, 6)
 
 
 def _start_a_job() -> str:
@@ -65,11 +66,30 @@ def _says(node: Node, name: str, *words: str) -> bool:
     return node.startd[name].value.strip('"').lower() in words
 
 
+def _without_user_namespaces(node: Node) -> Finding:
+    harm = node.site.user_namespace_harm
+    if _says(node, "CONDOR_HOOKS_PID_NAMESPACE", "true", "yes", "1"):
+        return warning(
+            f"CONDOR_HOOKS_PID_NAMESPACE puts every job into a user namespace, although {harm}. "
+            "A job there can destroy the ACLs of files that it rewrites, and finds no keys.",
+            "Remove that line, then run condor_reconfig.",
+        )
+    text = f"Jobs get no PID namespace from the wrapper, since {harm}"
+    if node.chosen_namespace not in ("", STARTER):
+        return ok(f"{text}, and the site has chosen not to use the starter's.")
+    if obstacle := why_starter_should_not(node.site, node.profile, node.has_service):
+        return ok(f"{text}; and {obstacle}.")
+    return warning(
+        f"{text}. The starter can make one that costs them neither ACLs nor keys.",
+        node.configure_execute(namespace=STARTER),
+    )
+
+
 def pid_namespace(node: Node) -> Iterator[Finding]:
     starters = node.starter["USE_PID_NAMESPACES"]
     if starters.is_true and not node.is_personal:
         on_v2 = htcondor_makes_cgroups(node) and node.site.cgroup_version == 2
-        if on_v2 and node.site.version == _BROKEN_WITH_CGROUPS:
+        if on_v2 and versions.PID_NAMESPACES_BREAK_CGROUPS.applies_to(node.site.version):
             yield critical(
                 f"With {starters.name} ({starters.where}) and its v2 cgroups on, HTCondor "
                 f"{node.version_name} starts no job.",
@@ -77,6 +97,9 @@ def pid_namespace(node: Node) -> Iterator[Finding]:
             )
         else:
             yield ok(f"The starter makes each job's PID namespace, as {starters.name} asks.")
+        return
+    if node.supervises and node.site.user_namespace_harm:
+        yield _without_user_namespaces(node)
         return
     why = why_no_namespace()
     if not why:

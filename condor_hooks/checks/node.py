@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 
 from condor_hooks.checks.config import Config
+from condor_hooks.condor import versions
 from condor_hooks.install.site import Site
 from condor_hooks.supervisor.context import UNPRIVILEGED
 
@@ -67,7 +68,7 @@ class Node:
 
     @property
     def version_name(self) -> str:
-        return ".".join(map(str, self.site.version))
+        return versions.name(self.site.version)
 
     @property
     def executes(self) -> bool:
@@ -80,6 +81,11 @@ class Node:
     @property
     def profile(self) -> str:
         return self.startd["CONDOR_HOOKS_PROFILE"].value
+
+    @property
+    def chosen_namespace(self) -> str:
+        """Empty unless `configure` has recorded a choice."""
+        return self.startd["CONDOR_HOOKS_NAMESPACE"].value
 
     @property
     def supervises(self) -> bool:
@@ -133,7 +139,7 @@ class Node:
         usual = self.site.config_dirs[-1:] == [file.parent]
         return "" if usual else f" --dir {shlex.quote(str(file.parent))}"
 
-    def configure_execute(self, profile: str = "") -> str:
+    def configure_execute(self, profile: str = "", namespace: str = "") -> str:
         """The command that writes the files again and, unless told otherwise, keeps the choices."""
         options = f" --profile {profile}" if profile else ""
         if self.supervises:
@@ -142,6 +148,7 @@ class Node:
                 if not self.has_service and self.profile != UNPRIVILEGED:
                     options += " --no-service"
             options += self._elsewhere(self.execute_file)
+        options += f" --namespace {namespace}" if namespace else ""
         return f"condor-hooks configure execute{options} && condor_reconfig"
 
     def configure_submit(self) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from condor_hooks.checks.config import Config
 from condor_hooks.checks.finding import Finding, critical, or_else, warning
 from condor_hooks.checks.node import Node
+from condor_hooks.condor import versions
 
 _FIGURES = r"\b(MemoryUsage|ResidentSetSize|ProportionalSetSizeKb|ImageSize)(_RAW)?\b"
 _POLLED = re.compile(_FIGURES, re.IGNORECASE)
@@ -51,6 +52,14 @@ def _closed_chirp(node: Node) -> Iterator[Finding]:
                 f"{knob.name} is off in {knob.where}, so {effect}.",
                 "Remove that line, then run condor_reconfig.",
             )
+    offline = node.starter["NO_JOB_NETWORKING"]
+    is_cut_off = offline.is_true and versions.CAN_CUT_OFF_NETWORK.applies_to(node.site.version)
+    if is_cut_off and node.supervises and not node.has_service:
+        yield warning(
+            f"{offline.name} in {offline.where} cuts the wrapper off from the chirp port, so no "
+            "verdict reaches a job's ad, and memory holds are HTCondor's own.",
+            f"The node service would pass them on: {node.configure_execute(node.profile)}",
+        )
     prefixes = node.starter["CHIRP_DELAYED_UPDATE_PREFIX"]
     patterns = [".*".join(map(re.escape, word.split("*"))) for word in prefixes.words]
     if not all(

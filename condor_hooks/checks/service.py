@@ -46,8 +46,8 @@ def _problems(node: Node) -> Iterator[Finding]:
     if "Blind" in health:
         yield warning(
             f"Verdicts say less, since the node service is partly blind: {health.text('Blind')}.",
-            "Let root use tracefs (mount -t tracefs tracefs /sys/kernel/tracing) and /dev/kmsg, "
-            f"outside any container or kernel lockdown; then: {_RESTART}",
+            "Let root use tracefs, /dev/kmsg and ptrace(2), outside any container or kernel "
+            f"lockdown; then: {_RESTART}",
         )
     if stuck := health.integer("UnkillableCount"):
         yield warning(

@@ -17,6 +17,7 @@ from condor_hooks.checks import (
     policy,
     service,
     setup,
+    version,
 )
 from condor_hooks.checks.finding import Finding, critical, ok, unknown
 from condor_hooks.checks.jobuser import TrialError
@@ -30,8 +31,10 @@ Check = Callable[[Node], Iterable[Finding]]
 
 # A node that is not configured yet gets the checks that tell whether it could be.
 CHECKS: tuple[tuple[str, Callable[[Node], bool], Check], ...] = (
+    ("version", lambda n: n.executes or n.submits, version.known),
     ("execute", lambda n: n.executes, setup.execute),
     ("hook-hazard", lambda n: n.executes, hooks.hazard),
+    ("exit-hook", lambda n: n.executes, hooks.exit_hooks),
     ("hook-keywords", lambda n: n.supervises, hooks.keywords),
     ("launchers", lambda n: n.supervises, launchers.execute_files),
     ("wrapper", lambda n: n.supervises, launchers.wrapper_starts),
@@ -39,6 +42,7 @@ CHECKS: tuple[tuple[str, Callable[[Node], bool], Check], ...] = (
     ("namespace", lambda n: n.executes, namespaces.pid_namespace),
     ("controller", lambda n: n.executes, memory.controller),
     ("delegation", lambda n: n.executes, memory.delegation),
+    ("swap", lambda n: n.executes, version.swap),
     ("service", lambda n: n.has_service, service.health),
     ("service-code", lambda n: n.has_service, ownership.service_code),
     ("chirp", lambda n: n.executes, policy.chirp),
@@ -53,7 +57,7 @@ CHECKS: tuple[tuple[str, Callable[[Node], bool], Check], ...] = (
     ("submit-overrides", lambda n: n.has_submit_file, overrides.submit),
     ("schedd", lambda n: n.has_submit_file, daemons.schedd),
 )
-HTCONDOR = "htcondor"
+HTCONDOR, JOBS = "htcondor", "jobs"
 NAMES = (HTCONDOR, *(name for name, _, _ in CHECKS))
 
 
@@ -83,7 +87,10 @@ def _htcondor(node: Node) -> Finding:
     return ok(f"HTCondor {node.version_name or 'of an unknown version'}; {kind}.")
 
 
-def survey(node: Node, skipped: Iterable[str] = ()) -> Iterator[tuple[str, Finding]]:
+def survey(
+    node: Node, skipped: Iterable[str] = (), jobs: Check | None = None
+) -> Iterator[tuple[str, Finding]]:
+    """`jobs` is the last check, for a caller who wants real jobs to be sent."""
     try:
         first = _htcondor(node)
     except Exception as error:
@@ -91,7 +98,7 @@ def survey(node: Node, skipped: Iterable[str] = ()) -> Iterator[tuple[str, Findi
     yield HTCONDOR, first
     if first.status:
         return
-    for name, applies, check in CHECKS:
+    for name, applies, check in [*CHECKS, *([(JOBS, bool, jobs)] if jobs else [])]:
         try:
             if name not in skipped and applies(node):
                 for finding in check(node):

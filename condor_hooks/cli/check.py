@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+import time
+from functools import partial
 
 import click
 
 from condor_hooks import __version__
-from condor_hooks.checks import survey
+from condor_hooks.checks import survey, trialjobs
 from condor_hooks.checks.finding import WORST_FIRST, Finding, Status, worst
 from condor_hooks.checks.node import Node
+from condor_hooks.checks.trialprogram import LONGEST_LIFE_S
 from condor_hooks.install.site import Site
 
 _COLOURS = {
@@ -78,7 +81,26 @@ def _as_json(results: Results, overall: Status) -> str:
     type=click.Choice(survey.NAMES[1:], case_sensitive=False),
     help="Leave out a check whose finding the site accepts. Can be repeated.",
 )
-def command(quiet: bool, as_json: bool, skip: tuple[str, ...]) -> int:
+@click.option("--jobs", is_flag=True, help="Also send four small real jobs to this node.")
+@click.option("--user", help="With --jobs: who submits them. For root, by default sudo's caller.")
+@click.option(
+    "--schedd", help="With --jobs: where to submit. By default this node, or the only one."
+)
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=click.IntRange(1, LONGEST_LIFE_S),
+    help=f"With --jobs: how long to wait; with the service, by default {trialjobs.TIMEOUT_S}.",
+)
+def command(
+    quiet: bool,
+    as_json: bool,
+    skip: tuple[str, ...],
+    jobs: bool,
+    user: str | None,
+    schedd: str | None,
+    timeout: int | None,
+) -> int:
     """Try what jobs need on this node, and look for dangerous settings.
 
     Each failure comes with its cause and its fix. Run by root, it makes its trials as the user
@@ -89,10 +111,20 @@ def command(quiet: bool, as_json: bool, skip: tuple[str, ...]) -> int:
     \b
     Examples:
       sudo condor-hooks check
+      sudo condor-hooks check --jobs --user alice
       condor-hooks check --quiet --skip namespace
       CONDOR_CONFIG=/srv/staging/condor_config condor-hooks check --json
     """
-    results = list(survey.survey(Node(Site()), skip))
+    if not jobs and (user or schedd or timeout):
+        raise _BadUsage("--user, --schedd and --timeout need --jobs")
+    began = time.monotonic()
+
+    def say(progress: str) -> None:
+        if not quiet:
+            click.echo(f"[{time.monotonic() - began:3.0f} s] {_printable(progress)}", err=True)
+
+    send = partial(trialjobs.trial_jobs, options=trialjobs.Options(user, schedd, timeout, say))
+    results = list(survey.survey(Node(Site()), skip, send if jobs else None))
     overall = worst(finding for _, finding in results)
     shown = [(name, finding) for name, finding in results if finding.status or not quiet]
     if as_json:

@@ -9,7 +9,7 @@ from typing import Any, Callable
 import click
 
 from condor_hooks.errors import UserError
-from condor_hooks.install import apply, profiles, render
+from condor_hooks.install import apply, namespaces, profiles, render
 from condor_hooks.install.render import File
 from condor_hooks.install.site import Site
 
@@ -80,6 +80,7 @@ class _Outcome:
         if "profile" in facts:
             service = "with" if facts["service"] else "without"
             click.echo(f"Profile {facts['profile']}, {service} the node service: {facts['why']}.")
+            click.echo(f"PID namespace {facts['namespace']}: {facts['namespace_why']}.")
         wrote, removed = ("Would write", "Would remove") if self._dry_run else ("Wrote", "Removed")
         lines = [f"{wrote} {path}" for path in facts["written"]]
         lines += [f"{removed} {path}" for path in facts["removed"]]
@@ -109,10 +110,17 @@ def _refuse_conflicts(site: Site) -> None:
     type=click.Choice(profiles.PROFILES, case_sensitive=False),
     help="By default, the one that suits this node and its HTCondor.",
 )
+@click.option(
+    "--namespace",
+    type=click.Choice(namespaces.SOURCES, case_sensitive=False),
+    help="Who makes each job's PID namespace: the starter, our own wrapper, or none. "
+    "By default, the earlier choice or the one that suits this node.",
+)
 @click.option("--no-service", is_flag=True, help="Leave out the root node service.")
 @_shared_options
 def execute(
     profile: str | None,
+    namespace: str | None,
     no_service: bool,
     folder: Path | None,
     dry_run: bool,
@@ -125,6 +133,7 @@ def execute(
     Examples:
       condor-hooks configure execute
       condor-hooks configure execute --profile managed
+      condor-hooks configure execute --namespace starter
       condor-hooks configure execute --dir ~/condor/local/config.d
     """
     site = Site()
@@ -141,7 +150,11 @@ def execute(
     _refuse_conflicts(site)
     choice = profiles.choose(site, profile, not no_service)
     outcome.facts.update(profile=choice.profile, service=choice.service, why=choice.why)
-    *launchers, config = render.execute_files(site, choice, folder)
+    earlier = render.recorded_namespace(folder / render.EXECUTE_FILE)
+    pids = namespaces.choose(site, choice, namespace, earlier)
+    outcome.facts.update(namespace=pids.source, namespace_why=pids.why)
+    recorded = pids.source if pids.is_recorded else ""
+    *launchers, config = render.execute_files(site, choice, folder, recorded)
     if not dry_run:
         _try_wrapper(launchers, folder in site.config_dirs, outcome)
     with apply.unless_htcondor_rejects(config, site):

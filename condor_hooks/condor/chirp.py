@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import errno
+
 from condor_hooks.condor import ads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
+    from collections.abc import Callable, Mapping
+
+    Relay = Callable[[Mapping[str, ads.Value], list[str]], None]
 
 REPLY_DEADLINE_S = 20.0
+_NO_NETWORK = (errno.ENETUNREACH, errno.EADDRNOTAVAIL)  # the second for IPv6's loopback address
 
 
 class ChirpError(Exception):
@@ -23,19 +28,31 @@ def _assignments(command: str, values: Mapping[str, ads.Value]) -> list[str]:
     return [f"{command} {name} {escape(ads.unparse(value))}" for name, value in values.items()]
 
 
-class Chirp:
-    """The address is read at once, since the job may delete the file that holds it."""
+def read_address(config_path: str) -> list[str]:
+    """Host, port and cookie. Read them at once, since the job may delete the file."""
+    try:
+        with open(config_path, "rb") as file:
+            return file.read().decode("ascii", "replace").split()
+    except OSError:
+        return []
 
-    def __init__(self, config_path: str | None) -> None:
-        try:
-            with open(config_path or "", "rb") as file:
-                self._address = file.read().decode("ascii", "replace").split()
-        except OSError:
-            self._address = []
+
+class Chirp:
+    def __init__(self, address: list[str], relay: Relay | None = None) -> None:
+        """`relay` takes the requests where this process has no network."""
+        self._address = address
+        self._relay = relay
+
+    @property
+    def port_and_cookie(self) -> dict[str, ads.Value]:
+        """Empty if the starter offers no port."""
+        if len(self._address) != 3 or not self._address[1].isdecimal():
+            return {}
+        return {"Port": int(self._address[1]), "Cookie": self._address[2]}
 
     def set_delayed(self, values: Mapping[str, ads.Value]) -> None:
         """These travel with the starter's next update, to the shadow and to the startd."""
-        self._exchange(_assignments("set_job_attr_delayed", values))
+        self.exchange(_assignments("set_job_attr_delayed", values))
 
     def try_set_delayed(self, values: Mapping[str, ads.Value]) -> None:
         try:
@@ -44,21 +61,26 @@ class Chirp:
             pass  # for callers that have already told the log
 
     def set_now(self, values: Mapping[str, ads.Value]) -> None:
-        """These reach the queue at once, but never the startd. Needs WantRemoteUpdates."""
-        self._exchange(_assignments("set_job_attr", values))
+        """These reach the queue at once, but never the startd. Needs WantRemoteUpdates.
+
+        The starter does nothing else until the schedd has answered, not even stop its job.
+        """
+        self.exchange(_assignments("set_job_attr", values))
 
     def log_event(self, text: str) -> None:
         """Add a line to the job's event log. Needs WantRemoteUpdates."""
-        self._exchange([f"ulog {escape(ads.harmless(text))}"])
+        self.exchange([f"ulog {escape(ads.harmless(text))}"])
 
-    def _exchange(self, requests: list[str]) -> None:
-        if len(self._address) != 3 or not self._address[1].isdecimal():
+    def exchange(self, requests: list[str]) -> None:
+        if not self.port_and_cookie:
             raise ChirpError("the starter offers no chirp port (is ENABLE_CHIRP off?)")
         host, port, cookie = self._address
         lines = [f"cookie {cookie}", *requests]
         try:
             replies = _converse(host.strip("[]"), int(port), lines)
         except (OSError, OverflowError) as error:
+            if self._relay and getattr(error, "errno", None) in _NO_NETWORK:
+                return self._relay(self.port_and_cookie, requests)
             raise ChirpError(f"no answer on the starter's chirp port: {error}") from None
         for line, reply in zip(lines, replies):
             if reply.startswith(b"-") or (reply != b"0" and line.startswith("set_job_attr_d")):

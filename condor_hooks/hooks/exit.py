@@ -1,4 +1,8 @@
-"""The exit hook: give the verdict if the supervisor could not, and release the cgroup."""
+"""The exit hook that version 0.1 configured: give the verdict if the supervisor could not.
+
+Its launchers call this until `configure` is run again. We set no exit hook, since any can cost a
+job its output; service/exitgate.py does the work.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import os
 import sys
 
 from condor_hooks.condor.ads import Ad
-from condor_hooks.condor.chirp import Chirp
+from condor_hooks.condor.chirp import Chirp, read_address
 from condor_hooks.supervisor import nodelink
 from condor_hooks.supervisor.context import Context, Installation
 from condor_hooks.supervisor.publisher import Publisher
@@ -38,12 +42,12 @@ def _evidence(context: Context, final: Ad, why: str) -> Evidence:
 def _give_verdict(context: Context, final: Ad, why: str) -> None:
     if why == "exit" and "ExitSignal" not in final:
         return  # The supervisor ends only by exiting or, once it has published, by a signal.
-    publisher = Publisher(context, Chirp(context.variable("_CONDOR_CHIRP_CONFIG")))
+    publisher = Publisher(context, Chirp(read_address(context.variable("_CONDOR_CHIRP_CONFIG"))))
     verdict = Verdict(_evidence(context, final, why), rules.Wishes(), publisher.history)
     if verdict.exit_class == rules.UNKNOWN:
         return
     # What we do not know stays as the supervisor last published it.
-    values = {n: v for n, v in publisher.verdict_values(verdict, None).items() if v is not None}
+    values = {n: v for n, v in publisher.verdict_values(verdict).items() if v is not None}
     publisher.later(values)
     publisher.now(values)
     publisher.log_event(verdict)

@@ -32,8 +32,9 @@ def _best(site: Site, service: bool) -> tuple[str, str]:
             return NESTED, f"managed would stop HTCondor hiding GPUs from jobs; {unwatched}"
         return MANAGED, "the node uses cgroup v1, which only the node service can manage"
     why = "the node uses cgroup v2, so HTCondor keeps its accounting and GPU hiding"
-    if site.version and not versions.hooks_are_safe_with_cgroups(site.version):
-        why += "; hooks stay off, as they are unsafe before HTCondor 24.8.1 except in managed"
+    unsafe = versions.HOOKS_BREAK_CGROUPS
+    if site.version and unsafe.applies_to(site.version):
+        why += f"; hooks stay off, as they are unsafe {unsafe.versions} except in managed"
     return NESTED, why
 
 

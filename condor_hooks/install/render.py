@@ -20,9 +20,7 @@ SUBMIT_FILE = "99-condor-hooks-submit.conf"
 LAUNCHER_FOLDER = "condor-hooks"  # HTCondor does not read folders inside its config folder
 
 _PACKAGE = Path(condor_hooks.__file__).resolve().parent
-_LONGEST_SHEBANG = 255
 _PLAIN_PATH = re.compile(r"[\w/.+@:~-]+")
-_HOOK_LAUNCHERS = {"prepare": "hooks.prepare", "exit": "hooks.exit"}
 _SERVICE_LAUNCHERS = {"node-service": "service.main", "relay": "service.relay"}
 
 
@@ -51,12 +49,22 @@ def _import_path() -> list[str]:
     return list(dict.fromkeys(map(str, [_PACKAGE.parent, *folders])))
 
 
+def longest_shebang(kernel_release: str) -> int:
+    """Linux silently cuts a longer #! line. EL8's kernel is among the older ones."""
+    return 127 if [int(n) for n in re.findall(r"\d+", kernel_release)[:2]] < [5, 1] else 255
+
+
 def launcher(module: str, installation: dict[str, str]) -> str:
     text = shipped("wrappers/launcher").read_text()
     # Not the virtual environment's link, so that jobs still start if that has been removed.
-    text = text.replace("@PYTHON@", _plain(os.path.realpath(sys.executable), "Python"))
-    if text.index("\n") > _LONGEST_SHEBANG:
-        raise UserError(f"the path of Python is too long for a #! line: {sys.executable}")
+    python = _plain(os.path.realpath(sys.executable), "Python")
+    text = text.replace("@PYTHON@", python)
+    excess = len(text.partition("\n")[0].encode()) - longest_shebang(os.uname().release)
+    if excess > 0:
+        raise UserError(
+            f"the path {python} is too long for this kernel's #! line: "
+            f"install with a Python whose path has at most {len(python) - excess} bytes"
+        )
     text = text.replace('"@MODULE@"', repr(f"condor_hooks.{module}"))
     text = text.replace('["@PATH@"]', repr(_import_path()))
     return text.replace('{"@INSTALLATION@": ""}', repr(installation))
@@ -79,7 +87,15 @@ def _hooks_config(site_keywords: list[str]) -> str:
     return guarded + "".join(repeats) + end
 
 
-def execute_files(site: Site, choice: Choice, folder: Path) -> list[File]:
+def recorded_namespace(config: Path) -> str | None:
+    """What an earlier `configure execute` chose: "" if it left that open, None if none ran."""
+    if not config.exists():
+        return None
+    found = re.search(r"^CONDOR_HOOKS_NAMESPACE = (\w+)", config.read_text(errors="replace"), re.M)
+    return found[1] if found else ""
+
+
+def execute_files(site: Site, choice: Choice, folder: Path, namespace: str = "") -> list[File]:
     """The config file comes last: HTCondor must never name a launcher that is not there yet."""
     # A starter keeps the paths that it began with, so another profile gets other launchers.
     home = folder / LAUNCHER_FOLDER / choice.profile
@@ -90,9 +106,13 @@ def execute_files(site: Site, choice: Choice, folder: Path) -> list[File]:
         "condor_bin": site.condor_bin,
         "condor_config": site.condor_config,
     }
-    modules = {"job-wrapper": "supervisor.wrapper", **_HOOK_LAUNCHERS}
+    modules = {"job-wrapper": "supervisor.wrapper", "prepare": "hooks.prepare"}
     scripts = {}
-    parts = [shipped("config.d/execute.conf").read_text(), _hooks_config(site.hook_keywords)]
+    parts = [
+        shipped("config.d/execute.conf").read_text(),
+        _hooks_config(site.hook_keywords),
+        shipped("config.d/namespace.conf").read_text(),
+    ]
     if choice.service:
         modules.update(_SERVICE_LAUNCHERS)
         scripts["node-ad"] = shipped("wrappers/node-ad").read_text()
@@ -103,11 +123,12 @@ def execute_files(site: Site, choice: Choice, folder: Path) -> list[File]:
     hook = shipped("wrappers/hook").read_text().replace("@CONDOR_CONFIG@", config)
     hook = hook.replace("@CONDOR_CONFIG_VAL@", shlex.quote(f"{site.condor_bin}/condor_config_val"))
     for keyword in (OUR_KEYWORD, *site.hook_keywords):
-        scripts.update({f"{kind}-hook.{keyword}": hook for kind in _HOOK_LAUNCHERS})
+        scripts[f"prepare-hook.{keyword}"] = hook
 
     head = _header("execute") + (
         f"CONDOR_HOOKS_PROFILE = {choice.profile}\n"
         f"CONDOR_HOOKS_CGROUP_VERSION = {site.cgroup_version}\n"
+        f"CONDOR_HOOKS_NAMESPACE = {namespace}\n"
         f"CONDOR_HOOKS_DIR = {_plain(home, 'the config folder')}\n"
     )
     launchers = [File(home / name, text, 0o755) for name, text in scripts.items()]

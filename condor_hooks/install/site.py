@@ -13,6 +13,7 @@ from condor_hooks.condor import versions
 from condor_hooks.condor.tools import ToolError, Tools
 from condor_hooks.errors import UserError
 from condor_hooks.kernel import cgroups
+from condor_hooks.supervisor import userns
 
 OUR_KEYWORD = "CONDOR_HOOKS"
 _STARTER_HOOK = re.compile(
@@ -66,7 +67,7 @@ class Site:
     def starter_overrides(self) -> dict[str, str]:
         """The wrapper and the hooks that are set with the STARTER. prefix, as ours are."""
         dump = self.output("condor_config_val", "-dump", "_HOOK_")
-        hooks = re.findall(r"^STARTER\.(\w+_HOOK_(?:PREPARE_JOB|JOB_EXIT)) *=", dump, re.I | re.M)
+        hooks = re.findall(r"^STARTER\.(\w+_HOOK_PREPARE_JOB) *=", dump, re.I | re.M)
         values = {name: self.knob(f"STARTER.{name}") for name in ("USER_JOB_WRAPPER", *hooks)}
         return {name: value for name, value in values.items() if value}
 
@@ -80,3 +81,12 @@ class Site:
     def has_gpus(self) -> bool:
         devices = glob.glob("/dev/nvidia[0-9]*") or glob.glob("/dev/kfd")
         return bool(devices) or self.knob("MACHINE_RESOURCE_GPUs") not in ("", "0")
+
+    @cached_property
+    def user_namespace_harm(self) -> str:
+        """Why every job here has something to lose in a user namespace; "" if not."""
+        if not self.has_condor:
+            return ""  # This is not the machine that will run them.
+        if self.knob("SEC_CREDENTIAL_DIRECTORY_KRB"):
+            return "the node uses Kerberos"
+        return userns.harm_on_this_node()

@@ -30,6 +30,9 @@ PR_SET_CHILD_SUBREAPER = 36
 PR_GET_NO_NEW_PRIVS = 39
 _PR_CAP_AMBIENT = 47
 _PR_CAP_AMBIENT_RAISE = 2
+# linux/ptrace.h
+_PTRACE_SEIZE = 0x4206
+_PTRACE_INTERRUPT = 0x4207
 # linux/capability.h
 CAP_SYS_ADMIN = 21
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -101,6 +104,18 @@ def retitle(name: str, title: str) -> None:
     if 0 < start < end:
         text = title.encode()[: end - start - 1].ljust(end - start, b"\0")
         _function("memcpy")(_UnsignedLong(start), text, _UnsignedLong(len(text)))
+
+
+def start_idle_thread() -> bool:
+    """A thread that only sleeps. It runs no Python, so stopping it can hold up no other thread."""
+    pause, thread = _UnsignedLong(_ctypes.dlsym(_LIBC, "pause")), _UnsignedLong(0)
+    return not _function("pthread_create")(_ctypes.byref(thread), None, pause, None)
+
+
+def trace_and_stop(thread: int) -> None:
+    """Once stopped, the thread takes none of its process's signals but SIGKILL."""
+    _call("ptrace", _PTRACE_SEIZE, thread, None, None)
+    _function("ptrace")(_PTRACE_INTERRUPT, thread, None, None)  # fails if it has just died
 
 
 def eventfd() -> int:

@@ -149,6 +149,11 @@ def status(pid: int) -> dict[str, str]:
     return {name: value.strip() for name, _, value in rows if name}
 
 
+def is_in_pid_namespace(pid: int) -> bool:
+    """In one below that of our /proc."""
+    return len(status(pid).get("NSpid", "").split()) > 1
+
+
 def signal_masks(pid: int) -> tuple[int, int]:
     """The signals that a process catches, and those that it ignores."""
     fields = status(pid)

@@ -43,6 +43,7 @@ _CLASS_HEADLINES = {
 _STANDING_HEADLINES = {
     runs.RUNNING: "is still running",
     runs.LOST: "lost its supervisor, so there is no verdict",
+    runs.STOPPED: _CLASS_HEADLINES[rules.EVICTED],
     runs.UNSUPERVISED: "has no verdict for its last run",
     runs.NEVER_RAN: "has not run",
 }
@@ -129,6 +130,7 @@ class Explanation:
             runs.JUDGED: self._judged,
             runs.RUNNING: self._running,
             runs.LOST: self._lost,
+            runs.STOPPED: self._stopped,
             runs.UNSUPERVISED: self._unsupervised,
             runs.NEVER_RAN: self._never_ran,
         }[self.runs.standing]()
@@ -169,6 +171,12 @@ class Explanation:
             "or when a hold or an eviction drops the last update.",
             "Known: what it reported before that, and what HTCondor recorded. "
             "Not known: what ended the job, and its memory use after the last report.",
+        ]
+
+    def _stopped(self) -> list[str]:
+        return [
+            "HTCondor records that it ended this run itself. The supervisor gave no verdict, as "
+            "after a hard kill, or a checkpoint that the job was meant to go on from."
         ]
 
     def _unsupervised(self) -> list[str]:

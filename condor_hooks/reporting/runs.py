@@ -14,6 +14,7 @@ from condor_hooks.verdict import history, rules
 JUDGED = "judged"
 RUNNING = "running"
 LOST = "lost"  # a supervisor began it and gave no verdict
+STOPPED = "stopped"  # the same, and HTCondor records that it ended the run itself
 UNSUPERVISED = "unsupervised"  # no word from a supervisor
 NEVER_RAN = "never ran"
 
@@ -21,7 +22,12 @@ ATTRIBUTES = (
     "ClusterId", "ProcId", "Owner", "User", "JobStatus", "RemoteHost", "LastRemoteHost",
     "JobCurrentStartDate", "CompletionDate", "LastVacateTime", "EnteredCurrentStatus",
     "ChirpExitClass", "ChirpExitRun", "ChirpSupervisedRun", "ChirpGuardedRun", "ChirpExitHistory",
+    "VacateReasonCode",
 )  # fmt: skip
+
+# Those of HTCondor's vacate codes that are its own decision to end a run: a policy, a command, the
+# startd's shutdown, drain or preemption, and a checkpoint on a claim that was closing.
+_DELIBERATE_VACATES = {1000, 1001, 1004, 1010, 1011, *range(1013, 1020), 1022, 1023, 1025}
 
 _STAMP = re.compile(
     r"(2[01]\d\d)-(0[1-9]|1[0-2])-([0-2]\d|3[01])T([01]\d|2[0-3]):([0-5]\d):([0-5]\d)Z", re.A
@@ -73,6 +79,8 @@ class Runs:
             self.standing, self.exit_class = JUDGED, _known_class(job.text("ChirpExitClass"))
         elif job.is_running:
             self.standing = RUNNING
+        elif self.is_supervised and job.integer("VacateReasonCode") in _DELIBERATE_VACATES:
+            self.standing, self.exit_class = STOPPED, rules.EVICTED
         elif self.is_supervised:
             self.standing, self.exit_class = LOST, rules.UNKNOWN
         else:

@@ -17,6 +17,7 @@ from pathlib import Path
 from condor_hooks import __version__
 from condor_hooks.condor.tools import ToolError
 from condor_hooks.kernel import files, libc
+from condor_hooks.service.exitgate import ExitGate
 from condor_hooks.service.machinead import MachineAd
 from condor_hooks.service.node import Node
 from condor_hooks.service.requests import Requests
@@ -30,6 +31,7 @@ _LOOK_ROUND_S = 3.0  # an escape must be undone within 5 s
 _SWEEP_S = 10.0
 _EVENT_BATCH_S = 0.05
 _RETRY_S = 0.05
+_LINGER_S = 20.0
 
 log = logging.getLogger(__name__)
 
@@ -51,9 +53,11 @@ def _start_logging(installation: Installation) -> None:
 
 class Service:
     def __init__(self, installation: Installation, state: Path) -> None:
-        self._node = node = Node(installation, state)
+        gate = ExitGate()
+        self._node = node = Node(installation, state, gate)
         self._ad = MachineAd(node)
         self._selector = selectors.DefaultSelector()
+        self._selector.register(gate.socket, selectors.EVENT_READ, node.lost.on_news_from_gate)
         self._server = Server(
             nodelink.SOCKET_PATH, self._selector, Requests(node).answer, self._ad.attach
         )
@@ -65,7 +69,16 @@ class Service:
             self._ad.review_fitness: _SWEEP_S,
         }
         self._due = dict.fromkeys(self._chores, 0.0)
-        self.stopping = False
+        self._stop_by: float | None = None
+
+    def stop(self, number: int, _frame: object) -> None:
+        """SIGQUIT is a fast shutdown, in which the starters are about to kill their jobs."""
+        self._stop_by = time.monotonic() + (_LINGER_S if number == signal.SIGQUIT else 0)
+
+    def _is_done(self) -> bool:
+        if self._stop_by is None:
+            return False
+        return time.monotonic() >= self._stop_by or not self._node.lost.may_owe_verdicts
 
     def _on_process_events(self) -> None:
         """Then a pause, so that a job that forks without one is dealt with in batches."""
@@ -99,7 +112,7 @@ class Service:
 
     def run(self) -> None:
         try:
-            while not self.stopping:
+            while not self._is_done():
                 self._turn()
         finally:
             self._server.close()
@@ -132,7 +145,7 @@ def main(written: Mapping[str, str]) -> None:
         try:
             service = Service(installation, state)
             for number in stop_signals:
-                signal.signal(number, lambda *_: setattr(service, "stopping", True))
+                signal.signal(number, service.stop)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals)
             log.info("condor-hooks %s started, profile %s", __version__, installation.profile)
             service.run()

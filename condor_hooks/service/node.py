@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import subprocess
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,13 +13,16 @@ from condor_hooks.kernel.cgroups import Cgroup
 from condor_hooks.kernel.procfs import is_alive
 from condor_hooks.service import startd
 from condor_hooks.service.escapes import Escapes
+from condor_hooks.service.exitgate import ExitGate
 from condor_hooks.service.jobs import Jobs, NodeJob
 from condor_hooks.service.lineage import real_uid
+from condor_hooks.service.lostsupervisors import LostSupervisors
 from condor_hooks.service.startd import Allowance
+from condor_hooks.service.starterport import ChirpRelay
 from condor_hooks.service.tree import Tree
 from condor_hooks.service.unkillables import Unkillables
 from condor_hooks.service.witness import Witness
-from condor_hooks.supervisor import jobcgroup
+from condor_hooks.supervisor import jobcgroup, namespace
 from condor_hooks.supervisor.context import MANAGED, Installation
 
 _JOBS_OOM_SCORE = 800  # the starter gives it to jobs and sshd, but not to hooks or transfers
@@ -27,13 +31,25 @@ _UNSUPERVISED_PREFIX = "unsupervised-"
 log = logging.getLogger(__name__)
 
 
+def _scatter_pids(supervisor: int) -> None:
+    """In the starter's PID namespace every job would be PID 2, and only root can change that."""
+    inside = ["/usr/bin/nsenter", f"--target={supervisor}", "--pid"]
+    script = f"echo {namespace.random_pid()} >{namespace.LAST_PID}"
+    try:
+        subprocess.run([*inside, "/bin/sh", "-c", script], env={}, timeout=5, check=True)
+    except (OSError, subprocess.SubprocessError) as error:
+        log.warning("the job of pid %d counts its PIDs from 2: %s", supervisor, error)
+
+
 class Node:
-    def __init__(self, installation: Installation, state: Path) -> None:
+    def __init__(self, installation: Installation, state: Path, gate: ExitGate) -> None:
         self.managed = installation.profile == MANAGED
         self.tree = Tree()
         self.jobs = Jobs(state / "jobs")
         self.jobs.load()
         self.witness = Witness(self.jobs, self.tree.memory)
+        self.lost = LostSupervisors(gate, self.witness, state)
+        self.chirp_relay = ChirpRelay()
         self.unkillables = Unkillables(self.tree)
         self._escapes = Escapes(self.tree, self.witness.lineage, self.managed)
         self._startd = startd.Startd(installation.tools())
@@ -43,6 +59,8 @@ class Node:
 
     def close(self) -> None:
         self.witness.close()
+        self.lost.close()
+        self.chirp_relay.close()
         self._threads.shutdown(wait=False, cancel_futures=True)
 
     def unfit_because(self) -> str:
@@ -97,6 +115,8 @@ class Node:
         if job.slot_cgroup and not job.observe_only:
             # Or any OOM kill in the job, for whatever shortage, takes the supervisor too.
             files.try_write(f"{job.slot_cgroup}/memory.oom.group", 0)
+        if procfs.is_in_pid_namespace(job.supervisor[0]):
+            _scatter_pids(job.supervisor[0])
         self.witness.follow_processes()
         self.witness.enrol(job)
         self.jobs.save(job)
@@ -152,6 +172,11 @@ class Node:
 
     def sweep(self) -> None:
         """For what nobody told us about."""
+        for job in self.jobs:
+            # The init of a PID namespace never finishes exiting while something in it is stuck.
+            supervisor = procfs.process(job.supervisor[0])
+            if not supervisor or supervisor.exiting or not is_alive(job.starter):
+                self.finish(job)
         running = {job.starter for job in self.jobs}
         for starter in (self.tree.slots() | set(self._allowances)) - running:
             if not is_alive(starter):
@@ -161,6 +186,7 @@ class Node:
 
     def _clear_slot(self, starter: tuple[int, int]) -> None:
         self._allowances.pop(starter, None)
+        self.chirp_relay.forget(starter)
         for cgroup in self.tree.slot_cgroups(starter):
             self.unkillables.take(cgroup.all_pids())
             cgroup.remove()

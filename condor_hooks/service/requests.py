@@ -42,6 +42,8 @@ class Requests:
             "started": self._started,
             "ending": self._ending,
             "act": self._act,
+            "concluded": self._concluded,
+            "chirp": self._chirp,
             "release": self._release,
         }
 
@@ -63,7 +65,7 @@ class Requests:
         raise Refused("you were not started by a starter")
 
     def _job_of(self, request: Request, or_hook: bool = False) -> NodeJob | None:
-        """The asker's job. Our exit hook is a child of the shell script that the starter ran."""
+        """The asker's job. The exit hook of version 0.1 is a grandchild of the starter."""
         starter = self._starter_of(request.process, generations=2 if or_hook else 1)
         job = self._node.jobs.of_starter(starter.identity)
         if job and job.uid == request.uid:
@@ -119,13 +121,13 @@ class Requests:
             job.tag = request.ad.integer("Tag")
             job.was_unwatched |= request.ad.flag("Late")
             self._node.note_start(job)
-        return {}
+        return {"EarlierRun": self._node.lost.watch(job, request.ad) or None}
 
     def _member(self, job: NodeJob, pid: int | None) -> int:
         """The job's process that the supervisor knows by this PID; 0 if there is none."""
         if not pid:
             return 0
-        if len(procfs.status(job.supervisor[0]).get("NSpid", "").split()) > 1:
+        if procfs.is_in_pid_namespace(job.supervisor[0]):
             # It is in the starter's PID namespace, and can name only what we find there.
             for child in procfs.children(job.supervisor[0]):
                 if procfs.status(child.pid).get("NSpid", "").split()[-1:] == [str(pid)]:
@@ -155,6 +157,14 @@ class Requests:
         }
         self._node.jobs.save(job)
         return {}
+
+    def _concluded(self, request: Request) -> Reply:
+        self._node.lost.note_verdict(self._own_job(request))
+        return {}
+
+    def _chirp(self, request: Request) -> Reply | None:
+        starter = self._starter_of(request.process)
+        return {} if self._node.chirp_relay.has_sent(starter.identity, request.ad) else None
 
     def _release(self, request: Request) -> Reply:
         job = self._job_of(request, or_hook=True)

@@ -13,12 +13,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from condor_hooks.condor.ads import Ad, format_ad
+from condor_hooks.condor.chirp import ChirpError
 from condor_hooks.condor.tools import ToolError
 from condor_hooks.kernel import procfs
 from condor_hooks.service import startd
 from condor_hooks.service.requests import Refused, Reply, Request
+from condor_hooks.supervisor.nodelink import MOST_BYTES
 
-MOST_BYTES = 4096
 SEND_DEADLINE_S = 10.0
 ANSWER_DEADLINE_S = 80.0
 MOST_CONNECTIONS_PER_USER = 256
@@ -143,7 +144,7 @@ class Server:
     def _try_to_answer(self, client: _Client, request: Request) -> None:
         try:
             reply = self._answer(request)
-        except Refused as why:
+        except (Refused, ChirpError) as why:
             self._finish(client, {"Error": str(why)})
         except (OSError, ToolError) as error:
             log.warning("%r for pid %d: %s", request.ad.text("Request"), client.process.pid, error)

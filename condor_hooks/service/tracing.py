@@ -13,9 +13,10 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from condor_hooks.kernel import files, mounts
+from condor_hooks.kernel import files, libc, mounts
 
 INSTANCE = "condor-hooks"
+_USUAL_PLACE = "/sys/kernel/tracing"
 _SIGNAL_EVENT = "events/signal/signal_generate"
 _EXIT_EVENT = "events/sched/sched_process_exit"  # for the name of a sender that is gone
 # Not ignored (1) or already pending (2); and not CHLD, CONT, URG or WINCH, which end nothing.
@@ -80,9 +81,11 @@ def entries(page: bytes, header: Format) -> Iterator[tuple[int, bytes]]:
 
 
 def _tracefs() -> str:
+    """EL8's systemd does not mount it."""
     for mount in mounts.mounts(containing=" - tracefs "):
         return mount.point
-    return "/sys/kernel/debug/tracing"  # which mounts itself on first use, where debugfs is there
+    libc.mount("tracefs", _USUAL_PLACE, "tracefs", libc.MS_NOSUID | libc.MS_NODEV | libc.MS_NOEXEC)
+    return _USUAL_PLACE
 
 
 class Tracer:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posix as os
 
 from condor_hooks.condor.ads import Ad
+from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor import adminlog
 
 TYPE_CHECKING = False
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from condor_hooks.condor.tools import Tools
 
 NESTED, MANAGED, UNPRIVILEGED = "nested", "managed", "unprivileged"
+STARTER_DIED = signal.SIGRTMAX  # what we have the kernel send us then
 _VERDICT_GIVEN = "verdict"
 _NOTE_ATTRIBUTE = "user.condor_hooks"
 
@@ -39,6 +41,7 @@ class Context:
     def __init__(self, installation: Installation, variable: Callable[[str], str]) -> None:
         self.installation = installation
         self.variable = variable
+        self.starter_pid = os.getppid()
         self.job = Ad.load(variable("_CONDOR_JOB_AD"))
         self.machine = Ad.load(variable("_CONDOR_MACHINE_AD"))
         self.job_id = f"{self.job.get('ClusterId')}.{self.job.get('ProcId')}"
@@ -65,7 +68,7 @@ class Context:
         return self.note() == _VERDICT_GIVEN
 
     def leave_note(self, note: str) -> None:
-        """For the exit hook, and for the wrapper that follows a self-checkpoint. An extended
+        """For the wrapper that follows a self-checkpoint, and for hooks/exit.py. An extended
         attribute of the sandbox is no file that the job could see or HTCondor send back."""
         try:
             os.setxattr(self.variable("_CONDOR_SCRATCH_DIR"), _NOTE_ATTRIBUTE, note.encode())

@@ -19,6 +19,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
+LAST_PID = "/proc/sys/kernel/ns_last_pid"
 _FIRST_FREE_PID = 300  # as the kernel has it
 
 
@@ -47,18 +48,11 @@ def _unshare() -> None:
     covers.lay({**sshconfig.copies(), **fuse.stand_ins()})
 
 
-def would_harm_because() -> str:
-    """Without root we can map one group only, and `chgrp` to any other would fail."""
-    has_more_groups = os.geteuid() != 0 and set(os.getgroups()) - {os.getegid()}
-    return "the user has secondary groups" if has_more_groups else ""
-
-
-def _scatter_pids() -> None:
-    """Jobs that share /tmp name files after their PIDs, so no two should count from one place."""
+def random_pid() -> int:
+    """Jobs that share a folder name files after their PIDs, so no two should count from one."""
     limit = files.read_or_empty("/proc/sys/kernel/pid_max").strip()
-    if limit.isdecimal():
-        start = int.from_bytes(os.urandom(4), "big") % (int(limit) - _FIRST_FREE_PID)
-        files.try_write("/proc/sys/kernel/ns_last_pid", start + _FIRST_FREE_PID)
+    choices = int(limit) - _FIRST_FREE_PID if limit.isdecimal() else 1
+    return _FIRST_FREE_PID + int.from_bytes(os.urandom(4), "big") % choices
 
 
 class Namespace:
@@ -106,7 +100,7 @@ class Namespace:
             libc.mount("proc", "/proc", "proc", libc.MS_NOSUID | libc.MS_NODEV | libc.MS_NOEXEC)
             # The job gets the PID that it would have had without us: unique on the node, and
             # the one that HTCondor knows it by.
-            files.try_write("/proc/sys/kernel/ns_last_pid", self._supervisor - 1)
+            files.try_write(LAST_PID, self._supervisor - 1)
             main = fork(self._scattered_job)
         except OSError as error:
             reaping.report(self._reports, reaping.NO_NAMESPACE, text=files.explain(error))
@@ -136,5 +130,5 @@ class Namespace:
             pass  # The asker gives up, and says so. Our own end would be the job's.
 
     def _scattered_job(self) -> None:
-        _scatter_pids()
+        files.try_write(LAST_PID, random_pid())
         self._job()

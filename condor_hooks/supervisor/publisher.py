@@ -1,4 +1,8 @@
-"""Putting a run's state and verdict into the job ad."""
+"""Putting a run's state and verdict into the job ad.
+
+Until the job has been told to stop, every update is a delayed one. An immediate update blocks the
+starter for as long as the schedd takes to answer, and a blocked starter cannot signal its job.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +19,6 @@ if TYPE_CHECKING:
 
     from condor_hooks.condor.ads import Value
 
-# Every immediate update is a transaction in the schedd and a line in the job's event log. At the
-# start we spend them only on what must be in the queue if the supervisor is killed at once.
-_NEEDED_IF_LOST = ("ChirpExitClass", "ChirpExitHistory", "ChirpGuardedRun")
-
 
 class Publisher:
     def __init__(self, context: Context, chirp: Chirp) -> None:
@@ -30,6 +30,8 @@ class Publisher:
         self.history = History(
             job.text("ChirpExitHistory"), context.machine.text("Machine"), context.run
         )
+        self._latest: dict[str, Value] = {}
+        self._about_run: dict[str, Value] = {}
         self._in_queue: dict[str, Value] = {}
         self._ever_set: set[str] = set()
         self._warned: set[str] = set()
@@ -46,12 +48,17 @@ class Publisher:
         return {n: value for n, value in values.items() if n in self._ever_set or n in job}
 
     def later(self, values: Mapping[str, Value]) -> bool:
+        self._latest.update(values)
         try:
             self._chirp.set_delayed(self._worth_sending(values))
         except ChirpError as error:
             self._warn(error)
             return False
         return True
+
+    def repeat(self, news: Mapping[str, Value]) -> None:
+        """Everything so far, since a shadow that dies forgets what it has not passed on."""
+        self.later({**self._latest, **news})
 
     def now(self, values: Mapping[str, Value]) -> bool:
         if not self.can_update_now:
@@ -72,34 +79,34 @@ class Publisher:
     def start(self, isolation: str, limit_mb: int | None, guarded: bool, error: str) -> None:
         """Publish `Unknown`, and clear what the last run left."""
         running = Verdict(Evidence(limit_mb=limit_mb), rules.Wishes(), self.history)
-        values: dict[str, Value] = {
-            "ChirpExitRun": None,
-            **running.attributes(),
+        self._about_run = {
             "ChirpIsolation": isolation,
             "ChirpSupervisorError": error or None,
             "ChirpGuardedRun": self._context.run if guarded else None,
             "ChirpSupervisedRun": self._context.run,
         }
-        self.later(values)
-        job = self._context.job
-        self.now(
-            {
-                name: value
-                for name, value in values.items()
-                if name in _NEEDED_IF_LOST or (name in job and job.get(name) != value)
-            }
-        )
+        self.later({"ChirpExitRun": None, **running.attributes(), **self._about_run})
 
-    def verdict_values(self, verdict: Verdict, isolation: str | None) -> dict[str, Value]:
+    def verdict_values(self, verdict: Verdict) -> dict[str, Value]:
         """ChirpExitRun comes last: policy acts on it, and must then find the rest in place."""
-        values: dict[str, Value] = dict(verdict.attributes())
-        if isolation:
-            values["ChirpIsolation"] = isolation
-        return {**values, "ChirpExitRun": self._context.run}
+        return {**self._about_run, **verdict.attributes(), "ChirpExitRun": self._context.run}
+
+    def introduction(self) -> dict[str, Value]:
+        """What the node service needs in order to publish in our place."""
+        context = self._context
+        return {
+            **self._chirp.port_and_cookie,
+            "CanUpdateNow": self.can_update_now,
+            "Job": context.job.text("GlobalJobId"),
+            "Run": context.run,
+            "History": str(self.history),
+            "Machine": context.machine.text("Machine"),
+            "Memory": context.machine.integer("Memory"),
+        }
 
     def log_event(self, verdict: Verdict) -> None:
         if self.can_update_now:
             try:
-                self._chirp.log_event(f"condor-hooks: {verdict.exit_class}: {verdict.reason}")
+                self._chirp.log_event(verdict.event_text)
             except ChirpError as error:
                 self._warn(error)

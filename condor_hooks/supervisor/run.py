@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import time
 
+from condor_hooks.condor.ads import Value
 from condor_hooks.condor.chirp import Chirp
+from condor_hooks.kernel import libc
 from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor import ending, nodelink
+from condor_hooks.supervisor.background import Background
 from condor_hooks.supervisor.context import MANAGED, NESTED, Context
-from condor_hooks.supervisor.job import Job, explain_exec_error
+from condor_hooks.supervisor.job import STARTER, Job, explain_exec_error
 from condor_hooks.supervisor.publisher import Publisher
-from condor_hooks.supervisor.settings import Settings
+from condor_hooks.supervisor.settings import Settings, SettingsReader
 from condor_hooks.supervisor.starter import Starter
 from condor_hooks.supervisor.supervision import Supervision
 from condor_hooks.verdict import rules
@@ -24,6 +27,8 @@ from condor_hooks.verdict.verdict import Verdict
 
 _CHECKPOINTED = "checkpoint "
 _REPEAT_EVERY_S = 5.0
+_REPORT_EVERY_S = 60.0
+_STAYS_RUNNING = "In the starter's PID namespace, the job stays Running until those have died."
 
 
 class Run:
@@ -32,13 +37,16 @@ class Run:
         self._job = job
         self._settings = settings
         self._publisher = Publisher(context, chirp)
-        self._starter = Starter(context, self._announce_eviction, self._report_progress)
+        self._starter = Starter(context, self._announce_eviction, self._on_tick)
         self._wishes = rules.Wishes(
             hold_on_oom=settings.oom_policy != "report",
             requeue_on_kill=settings.requeue_on_kill,
             act=not settings.observe_only,
         )
-        self._known_to_service = False
+        self._service_that_knows_us = 0  # by its start time
+        self._has_idle_thread = False
+        self._was_heard = False
+        self._next_report = 0.0
 
     @property
     def _isolation(self) -> str:
@@ -48,7 +56,10 @@ class Run:
 
     def supervise(self, set_up_error: str) -> int:
         """Returns the wait status to end with."""
-        self._introduce_to_service()
+        # The service takes our second thread for the idle one: see service/exitgate.py.
+        self._has_idle_thread = self._context.installation.has_service and libc.start_idle_thread()
+        self._background = background = Background()
+        background.do(self._introduce_to_service)
         watch = Supervision(self._job, self._settings, self._starter)
         note = self._context.note()
         if watch.memory and note.startswith(_CHECKPOINTED):
@@ -58,21 +69,43 @@ class Run:
         cgroup = self._job.cgroup
         limit_mb = cgroup.limit_mb if cgroup else None
         guarded = cgroup is not None and not self._settings.observe_only
-        self._publisher.start(self._isolation, limit_mb, guarded, set_up_error)
+        isolation = self._isolation
+        background.do(lambda: self._publisher.start(isolation, limit_mb, guarded, set_up_error))
         evidence = watch.run()
+        if watch.starter_is_gone:
+            if cgroup:
+                cgroup.release()
+            return signal.SIGKILL  # Nobody is left to hear a verdict.
+        background.catch_up()
         ending.hand_over_core_file(self._job)
         if self._is_checkpoint(watch, evidence):
             self._context.leave_note(_CHECKPOINTED + evidence.timeline)
             self._report_progress(watch)
+            background.catch_up()
             return self._job.status or 0
         if self._context.installation.has_service:
             nodelink.add_to_evidence(evidence)
+        if self._outlives_us(evidence):
+            evidence.notes += (_STAYS_RUNNING,)
         verdict = self._verdict(evidence)
         status = self._final_status(verdict)
         if cgroup:
             cgroup.release()
         self._conclude(verdict, watch)
-        return status
+        return signal.SIGKILL if self._leaves_hold_to_starter(verdict) else status
+
+    def _outlives_us(self, evidence: Evidence) -> bool:
+        """As the init of a PID namespace, we cannot finish exiting before all in it have."""
+        return self._job.namespace == STARTER and bool(evidence.unkillable)
+
+    def _leaves_hold_to_starter(self, verdict: Verdict) -> bool:
+        """Where nobody has heard of an OOM, HTCondor's own check holds the job if we die by
+        SIGKILL. Unless it always holds, it might instead requeue the job without end."""
+        is_unheard = verdict.exit_class == rules.OUT_OF_MEMORY and not self._was_heard
+        if not is_unheard or verdict.action != rules.HOLD:
+            return False
+        is_managed = self._context.installation.profile == MANAGED
+        return not is_managed and SettingsReader(self._context).site("StarterHoldsOnOom") is True
 
     def refuse(self, why: str) -> bool:
         """Send the job back to the queue unstarted; false if the policy did not answer."""
@@ -117,15 +150,18 @@ class Run:
     def _conclude(self, verdict: Verdict, watch: Supervision) -> bool:
         """Publish, and wait for the policy if it has something to do; true if it answered."""
         publisher = self._publisher
-        values = publisher.verdict_values(verdict, self._isolation)
+        values = publisher.verdict_values(verdict)
         publisher.log_event(verdict)  # first: once the policy has acted, the shadow is gone
         published = publisher.later(values)
+        self._was_heard = published
         self._context.mark_verdict_given()
         # Only a normal exit carries the delayed values for certain.
         exits_normally = verdict.exit_class in (rules.EXITED, rules.STRAY_PROCESSES, rules.CRASHED)
+        exits_normally &= not self._outlives_us(verdict.evidence)
         in_queue = False
         if not exits_normally or verdict.evidence.oom_kills or watch.starter_has_signalled:
             in_queue = publisher.now(values)
+        self._tell_service_of_verdict()
         if not published:
             self._context.warn(f"{verdict.exit_class}: {verdict.reason}")
         if verdict.action == rules.NO_ACTION:
@@ -134,6 +170,7 @@ class Run:
         hurried = (in_queue or not published) and self._hurry(verdict)
         if not published and not hurried:
             return False
+        self._was_heard = True
         watch.starter_has_signalled = False
         deadline = time.monotonic() + self._settings.policy_wait_s
         repeat_at = time.monotonic() + _REPEAT_EVERY_S
@@ -151,7 +188,7 @@ class Run:
         return False
 
     def _policy_has_answered(self, watch: Supervision) -> bool:
-        if watch.stop_signal is not None:
+        if watch.stop_signal is not None or watch.starter_is_gone:
             return True
         return watch.starter_has_signalled and self._starter.checkpoint_signal_also_stops
 
@@ -171,29 +208,64 @@ class Run:
         return True
 
     def _introduce_to_service(self, late: bool = False) -> None:
-        """`late` is for a service that was down when the job started."""
-        if self._known_to_service or not self._context.installation.has_service:
+        """`late` is for a service that has started since the job did."""
+        service = nodelink.start_time() if self._context.installation.has_service else 0
+        if service in (0, self._service_that_knows_us):
             return
         job = self._job
-        tag = job.cgroup.tag if job.cgroup else None
         try:
             if late:
                 nodelink.ask("register", Supervised=True, ObserveOnly=self._settings.observe_only)
-            nodelink.ask("started", Main=job.pid, Init=job.init_pid, Tag=tag, Late=late)
+            reply = nodelink.ask(
+                "started",
+                nodelink.DEADLINE_S,
+                Main=job.pid,
+                Init=job.init_pid,
+                Tag=job.cgroup.tag if job.cgroup else None,
+                LimitMB=job.cgroup.limit_mb if job.cgroup else None,
+                Late=late,
+                HasIdleThread=self._has_idle_thread,
+                **self._publisher.introduction(),
+            )
         except nodelink.NodeError:
-            return  # We try again with each report.
-        self._known_to_service = True
+            return  # We try again at each tick.
+        self._service_that_knows_us = service
+        self._publisher.history.correct(reply.text("EarlierRun"))
+
+    def _tell_service_of_verdict(self) -> None:
+        """Or it would replace the verdict with its own, should we now die by SIGKILL."""
+        try:
+            if self._service_that_knows_us:
+                nodelink.ask("concluded")
+        except nodelink.NodeError:
+            pass  # Then it is not there to do so either.
 
     def _announce_eviction(self, watch: Supervision) -> None:
         """Now, since a job that outstays its grace period is killed together with us."""
-        values = self._publisher.verdict_values(self._verdict(watch.evidence()), self._isolation)
-        self._publisher.later(values)
-        self._publisher.now(values)
+        evidence = watch.evidence()
+
+        def announce() -> None:
+            values = self._publisher.verdict_values(self._verdict(evidence))
+            self._publisher.later(values)
+            self._publisher.now(values)
+            self._tell_service_of_verdict()
+
+        self._background.do(announce)
+
+    def _on_tick(self, watch: Supervision) -> None:
+        if self._background.is_behind:
+            return
+        self._background.do(lambda: self._introduce_to_service(late=True))
+        if time.monotonic() >= self._next_report:
+            self._next_report = time.monotonic() + _REPORT_EVERY_S
+            self._report_progress(watch)
 
     def _report_progress(self, watch: Supervision) -> None:
-        self._introduce_to_service(late=True)
+        news: dict[str, Value] = {}
         if watch.memory:
             timeline = watch.memory.timeline
-            self._publisher.later(
-                {"ChirpMemoryPeakMB": timeline.peak, "ChirpMemoryTimeline": str(timeline) or None}
-            )
+            news = {
+                "ChirpMemoryPeakMB": timeline.peak,
+                "ChirpMemoryTimeline": str(timeline) or None,
+            }
+        self._background.do(lambda: self._publisher.repeat(news))

@@ -6,7 +6,7 @@ The site's knobs reach us in the machine ad; config.d/execute.conf puts them the
 from __future__ import annotations
 
 from condor_hooks.condor import ads
-from condor_hooks.supervisor import namespace
+from condor_hooks.supervisor import userns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class SettingsReader:
         self._job = context.job
         self._machine = context.machine
         self._evaluate = context.evaluate
+        self._variable = context.variable
         self._notes: list[str] = []
 
     def _value(self, name: str, my: ads.Ad, target: ads.Ad) -> ads.Value:
@@ -88,7 +89,11 @@ class SettingsReader:
             return "PidNamespace is false" if wanted == "false" else ""
         if self._machine.text("AssignedGPUs"):
             return "GPU tools need the host's PIDs"
-        return namespace.would_harm_because()
+        return userns.harm_to_job(
+            sandbox=self._variable("_CONDOR_SCRATCH_DIR"),
+            submit_folder=self._job.text("OrigIwd"),
+            ticket_cache=self._variable("KRB5CCNAME"),
+        )
 
     def read(self) -> Settings:
         settings = Settings()

@@ -6,7 +6,7 @@ import errno
 import posix as os
 
 from condor_hooks.kernel import libc
-from condor_hooks.supervisor import ending, jobcgroup, namespace
+from condor_hooks.supervisor import ending, jobcgroup, userns
 from condor_hooks.supervisor.inheritance import Inheritance
 from condor_hooks.supervisor.job import Job
 from condor_hooks.supervisor.settings import Settings
@@ -55,7 +55,7 @@ def run(command: list[str], limit_mb: int | None, as_json: bool) -> NoReturn:
     libc.retitle("condor-hooks", "condor-hooks run")
     job = Job(command, inherited, search_path=True)
     _give_cgroup(job, limit_mb)
-    job.start(namespace.would_harm_because())
+    job.start(userns.harm_to_job(ticket_cache=inherited.variable("KRB5CCNAME")))
     inherited.let_go_of_files(keep=(2,))
 
     from condor_hooks.supervisor.supervision import Supervision, Surroundings

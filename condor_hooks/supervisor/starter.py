@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import posix as os
-import time
-
 from condor_hooks.condor.ads import Ad
 from condor_hooks.kernel import files, signals
 from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor import supervision
-from condor_hooks.supervisor.context import Context
+from condor_hooks.supervisor.context import STARTER_DIED, Context
 from condor_hooks.supervisor.supervision import Supervision
 
 TYPE_CHECKING = False
@@ -17,7 +14,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
 _DEFAULT_VACATE_S = 600
-_REPORT_EVERY_S = 60.0
 
 
 class Starter(supervision.Surroundings):
@@ -27,13 +23,12 @@ class Starter(supervision.Surroundings):
         self,
         context: Context,
         on_stop: Callable[[Supervision], None],
-        report: Callable[[Supervision], None],
+        on_tick: Callable[[Supervision], None],
     ) -> None:
         self._context = context
         self._on_stop = on_stop
-        self._report = report
-        self._next_report = 0.0
-        self._pid = os.getppid()
+        self._on_tick = on_tick
+        self._pid = context.starter_pid
         job = context.job
         soft, remove, hold = (
             signals.number_of(job.get(name)) or int(signal.SIGTERM)
@@ -58,6 +53,8 @@ class Starter(supervision.Surroundings):
             return supervision.NOT_OURS  # The end of a suspension reaches the whole tree.
         if sender_pid != self._pid or (not self.is_visible and sender_uid != 0):
             return supervision.FOREIGN
+        if number == STARTER_DIED:
+            return supervision.ABANDONED
         if number == self._checkpoint_signal and not self._slot_is_being_vacated(number):
             return supervision.CHECKPOINT
         if self.is_visible or number in self._stop_signals:
@@ -69,7 +66,9 @@ class Starter(supervision.Surroundings):
         if number not in self._stop_signals:
             return False
         path = self._context.variable("_CONDOR_JOB_AD")
-        slot = Ad.load(f"{files.dirname(path)}/.update.ad")
+        sandbox = files.dirname(path)
+        is_nested = files.is_folder(f"{sandbox}/../htcondor")  # by STARTER_NESTED_SCRATCH
+        slot = Ad.load(f"{sandbox}{'/../htcondor' if is_nested else ''}/.update.ad")
         ticket = Ad.load(path).expression("ToE")
         return slot.text("State") == "Preempting" or "DEACTIVATE_CLAIM" in ticket.upper()
 
@@ -102,6 +101,4 @@ class Starter(supervision.Surroundings):
         self._on_stop(supervision)
 
     def on_tick(self, supervision: Supervision) -> None:
-        if time.monotonic() >= self._next_report:
-            self._next_report = time.monotonic() + _REPORT_EVERY_S
-            self._report(supervision)
+        self._on_tick(supervision)

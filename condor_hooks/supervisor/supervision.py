@@ -20,6 +20,7 @@ from condor_hooks.verdict.evidence import Evidence, Sender
 STOP = "stop"
 CHECKPOINT = "checkpoint"
 FOREIGN = "foreign"
+ABANDONED = "abandoned"  # the starter has died
 NOT_OURS = "not ours"  # the job has had it too, or it concerns us alone
 
 _TICK_S = 10.0
@@ -71,14 +72,15 @@ class Supervision:
         self._status: int | None = None
         self.stop_signal: int | None = None
         self.starter_has_signalled = False
+        self.starter_is_gone = False
 
     def run(self) -> Evidence:
-        while self.job.status is None and not self._oom_ends_job():
+        while self.job.status is None and not self._must_end_job():
             self.pause(_TICK_S)
         self._let_the_rest_save()
         self._deliveries.clear()
         rest = leftovers.Leftovers(self.job, self.pause)
-        if self._oom_ends_job():
+        if self._must_end_job():
             self._ended = True  # From here on a status would tell of our own SIGKILL.
         elif self._settings.observe_only:
             self._strays = tuple(process.name for process in self.job.processes())
@@ -98,6 +100,9 @@ class Supervision:
         while self.job.reports >= 0 and time.monotonic() < deadline:
             self.pause(0.1)
 
+    def _must_end_job(self) -> bool:
+        return self.starter_is_gone or self._oom_ends_job()
+
     def _oom_ends_job(self) -> bool:
         if not self.memory or self._settings.oom_policy == "continue":
             return False
@@ -107,7 +112,7 @@ class Supervision:
         """The main process has gone. Those that it was hiding keep the grace period."""
         self._advance(time.monotonic())
         grace = None
-        while self._saving and not self._oom_ends_job():
+        while self._saving and not self._must_end_job():
             waited = time.monotonic() - self._signalled_at
             if grace is None and waited > _GRACE_LOOKUP_AFTER_S:
                 grace = self._around.grace_s() if self.starter_has_signalled else _FOREIGN_GRACE_S
@@ -167,7 +172,8 @@ class Supervision:
             self._senders[number] = Sender(facts.FROM_OUTSIDE, "the terminal")
             return
         meaning = self._around.meaning_of(number, sender_pid, sender_uid)
-        if meaning == NOT_OURS:
+        self.starter_is_gone |= meaning == ABANDONED
+        if meaning in (NOT_OURS, ABANDONED):
             return
         tree = self.job.processes()
         if meaning == FOREIGN:

@@ -8,12 +8,12 @@ from __future__ import annotations
 import posix as os
 import sys
 
-from condor_hooks.condor.chirp import Chirp
+from condor_hooks.condor.chirp import Chirp, read_address
 from condor_hooks.kernel import files, libc, procfs
 from condor_hooks.kernel.cgroups import Cgroup
 from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor import adminlog, ending, jobcgroup
-from condor_hooks.supervisor.context import MANAGED, Context, Installation
+from condor_hooks.supervisor.context import MANAGED, STARTER_DIED, Context, Installation
 from condor_hooks.supervisor.inheritance import Inheritance
 from condor_hooks.supervisor.job import Job, NotIsolated
 from condor_hooks.supervisor.settings import Settings, SettingsReader, is_supervised
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
     from typing import NoReturn
 
+    from condor_hooks.condor.ads import Value
     from condor_hooks.supervisor.run import Run
 
 _CONTAINER_RUNTIMES = ("apptainer", "singularity")
@@ -33,12 +34,19 @@ class Unfit(Exception):
     """Here the job would run without the memory limit that it should have."""
 
 
+def _relay_chirp(port_and_cookie: Mapping[str, Value], lines: list[str]) -> None:
+    from condor_hooks.supervisor import nodelink
+
+    nodelink.relay_chirp(port_and_cookie, lines)
+
+
 class Wrapper:
     def __init__(self, installation: Installation, arguments: list[str]) -> None:
         self._inherited = Inheritance(under_starter=True)
         self._context = Context(installation, self._inherited.variable)
         self._managed = installation.profile == MANAGED
-        self._chirp = Chirp(self._inherited.variable("_CONDOR_CHIRP_CONFIG"))
+        address = read_address(self._inherited.variable("_CONDOR_CHIRP_CONFIG"))
+        self._chirp = Chirp(address, _relay_chirp if installation.has_service else None)
         self._error_file = self._inherited.variable("_CONDOR_WRAPPER_ERROR_FILE")
         self._arguments = arguments
         self._site_wrapper = [installation.site_wrapper] if installation.site_wrapper else []
@@ -64,6 +72,8 @@ class Wrapper:
         self._find_site_wrapper()
         if not self._is_main_job or not is_supervised(self._context):
             return self._step_aside()
+        # Whoever kills HTCondor's systemd unit misses a job in the service's cgroups.
+        libc.prctl(libc.PR_SET_PDEATHSIG, STARTER_DIED)
         reader = SettingsReader(self._context)
         self._settings = reader.read()
         command = self._arguments
@@ -147,7 +157,7 @@ class Wrapper:
         from condor_hooks.condor import versions
 
         version = versions.parse_version(self._context.machine.text("CondorVersion"))
-        if versions.holds_on_any_oom_kill(version):
+        if versions.HOLDS_ON_ANY_OOM_KILL.applies_to(version):
             self._settings.notes.append(
                 f'OomPolicy "{self._settings.oom_policy}" needs the managed profile on this '
                 'HTCondor version; "hold" was used.'
@@ -179,6 +189,7 @@ class Wrapper:
 
     def _step_aside(self) -> int:
         """Execute the command with nothing of ours around it."""
+        libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL if self._managed else 0)
         self._register(supervised=False)
         self._job.command = self._site_wrapper + self._arguments
         try:

@@ -17,15 +17,27 @@ def parse(history: str) -> list[tuple[str, str, str]]:
     return [(row[0], row[1], row[2]) for row in rows if len(row) == 3]
 
 
+def _joined(entries: list[tuple[str, str, str]]) -> str:
+    return "; ".join(" ".join(entry) for entry in entries[-KEPT_RUNS:])
+
+
 class History:
     def __init__(self, stored: str, host: str, run: int) -> None:
         self._host = "".join(host.replace(";", "").split())[:_HOST_CHARACTERS] or "unknown"
         self._time = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(run))
         self._earlier = [entry for entry in parse(stored) if entry[2] != self._time]
 
+    def __str__(self) -> str:
+        """The earlier runs alone."""
+        return _joined(self._earlier)
+
+    def correct(self, entries: str) -> None:
+        """Take in what is known of earlier runs whose verdicts never reached the job's ad."""
+        by_time = {entry[2]: entry for entry in (*self._earlier, *parse(entries))}
+        self._earlier = [by_time[at] for at in sorted(by_time) if at != self._time]
+
     def ending_with(self, exit_class: str) -> str:
-        entries = [*self._earlier, (exit_class, self._host, self._time)]
-        return "; ".join(" ".join(entry) for entry in entries[-KEPT_RUNS:])
+        return _joined([*self._earlier, (exit_class, self._host, self._time)])
 
     def in_a_row(self, *classes: str) -> int:
         """How many of the runs just before this one ended in one of these classes."""

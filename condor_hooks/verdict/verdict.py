@@ -26,6 +26,11 @@ class Verdict:
         for_memory = self.exit_class == rules.OUT_OF_MEMORY
         return rules.MEMORY_HOLD_SUBCODE if for_memory else self.evidence.start_errno
 
+    @property
+    def event_text(self) -> str:
+        """For the job's event log."""
+        return f"condor-hooks: {self.exit_class}: {self.reason}"
+
     def attributes(self) -> dict[str, str | int | bool | None]:
         """None stands for `undefined`, which clears an earlier run's value."""
         e = self.evidence

@@ -22,6 +22,7 @@ INSIDE = Path(__file__).with_name("inside")
 PREFIX = "opt/condor-hooks"
 
 SUITE = os.environ.get("CONDOR_HOOKS_SUITE", "trixie")
+DEBS = os.environ.get("CONDOR_HOOKS_DEBS")
 APPTAINER = os.environ.get("CONDOR_HOOKS_APPTAINER")  # trixie has no package of it
 PACKAGES = (
     "python3", "python3-venv", "procps", "util-linux", "mount", "iproute2", "e2fsprogs", "cron",
@@ -30,7 +31,7 @@ PACKAGES = (
 # What the tests and benchmarks run as jobs. The demo does without, and so builds sooner.
 WORKLOADS = (
     "openmpi-bin", "python3-mpi4py", "make", "default-jre-headless", "git", "fuse3", "bindfs",
-    "tini",
+    "tini", "systemd", "dbus", "acl", "keyutils", "nfs-kernel-server", "kmod",
 )  # fmt: skip
 # Trixie's own kernel has no v1 memory controller.
 KERNEL_SUITE, KERNEL_PACKAGE = "bookworm", "linux-image-cloud-amd64"
@@ -44,6 +45,7 @@ MODULES = (
     "overlay",
     "fuse",
 )
+NFS_MODULES = ("nfsd", "nfsv3")  # left in /nfs-modules, for the one site that loads them
 HOST_TOOLS = ("qemu-system-x86_64", "mmdebstrap", "mke2fs", "depmod", "cpio")
 
 INITRD_SCRIPT = """#!/bin/busybox sh
@@ -52,6 +54,7 @@ mount -t devtmpfs dev /dev
 for module in /modules/*; do insmod $module; done
 mount -t ext4 /dev/vda /root
 mount -t ext4 /dev/vdb /root/opt
+cp -r /nfs-modules /root/
 exec switch_root /root /bin/bash /opt/guest/init
 """
 
@@ -108,14 +111,15 @@ def _build_kernel(folder):
     (kernel,) = tree.glob("boot/vmlinuz-*")
     version = kernel.name.removeprefix("vmlinuz-")
     _run("depmod", "-b", tree, version, root=True)
-    plan = _run("modprobe", "-d", tree, "-S", version, "--show-depends", "-a", *MODULES).decode()
-    modules = dict.fromkeys(row.split()[1] for row in plan.splitlines() if row.startswith("insmod"))
 
     stage = folder / "stage"
-    for name in ("bin", "dev", "root", "modules"):
+    for name in ("bin", "dev", "root", "modules", "nfs-modules"):
         (stage / name).mkdir(parents=True)
-    for position, module in enumerate(modules):
-        shutil.copy(module, stage / "modules" / f"{position:02}.ko")
+    for name, wanted in ("modules", MODULES), ("nfs-modules", NFS_MODULES):
+        plan = _run("modprobe", "-d", tree, "-S", version, "--show-depends", "-a", *wanted).decode()
+        files = (row.split()[1] for row in plan.splitlines() if row.startswith("insmod"))
+        for position, module in enumerate(dict.fromkeys(files)):
+            shutil.copy(module, stage / name / f"{position:02}.ko")
     shutil.copy(tree / "bin/busybox", stage / "bin")
     (stage / "init").write_text(INITRD_SCRIPT)
     (stage / "init").chmod(0o755)
@@ -178,11 +182,11 @@ def build(workdir, say=print, workloads=WORKLOADS):
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "condor-hooks"
     cache = Path(os.environ.get("CONDOR_HOOKS_CACHE") or default).resolve()
     debs = []
-    if deb_folder := os.environ.get("CONDOR_HOOKS_DEBS"):
-        debs = sorted(Path(deb_folder).resolve().glob("*.deb"))
+    if DEBS:
+        debs = sorted(Path(DEBS).resolve().glob("*.deb"))
         if not debs:
-            raise RuntimeError(f"CONDOR_HOOKS_DEBS: there is no .deb file in {deb_folder}")
-    kernel = cache / f"kernel-{_digest(KERNEL_PACKAGE, MODULES, INITRD_SCRIPT)}"
+            raise RuntimeError(f"CONDOR_HOOKS_DEBS: there is no .deb file in {DEBS}")
+    kernel = cache / f"kernel-{_digest(KERNEL_PACKAGE, MODULES, NFS_MODULES, INITRD_SCRIPT)}"
     packages = PACKAGES + workloads
     system = cache / f"{SUITE}-{_digest(packages, [(d.name, d.stat().st_size) for d in debs])}"
     cache.mkdir(parents=True, exist_ok=True)

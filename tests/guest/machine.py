@@ -23,7 +23,7 @@ def wait_for(probe, what, seconds=DEADLINE_S, pause=1):
 
 
 class Guest:
-    def __init__(self, image, cgroups, console, cpus=1, memory_mb=2560):
+    def __init__(self, image, cgroups, console, cpus=1, memory_mb=2560, systemd=False):
         self.console = Path(console)
         self._socket, theirs = socket.socketpair()
         # /dev/kvm can look usable and still hang a nested guest, so we never probe for it.
@@ -34,6 +34,7 @@ class Guest:
             "transparent_hugepage=never hardened_usercopy=off randomize_kstack_offset=off"
         )
         kernel_line = f"console=ttyS0 quiet panic=-1 {speed} cgroups={cgroups}"
+        kernel_line += " with_systemd=1" if systemd else ""
         command = [
             "qemu-system-x86_64", "-accel", "kvm" if kvm else "tcg", "-smp", str(cpus),
             "-m", str(memory_mb), "-nodefaults", "-display", "none", "-no-reboot",

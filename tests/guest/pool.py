@@ -58,11 +58,12 @@ MAX_DEFAULT_LOG = 100 Mb
 """
 
 # On a busy guest a short job can be over before its supervisor has published the start, which is
-# when sampling begins.
-AWAIT_SAMPLING = (
-    "await_sampling() { until [ $(grep -c 'attribute ChirpGuardedRun .*[0-9]$' $CASE/log) "
-    "-ge $(wc -l <$CASE/runs) ]; do sleep 1; done; }"
-)
+# when sampling begins. The starter has that value at first, and after an update the shadow.
+AWAIT_START = """
+has_start() { /usr/libexec/condor/condor_chirp $1 ChirpSupervisedRun 2>&1 | grep -qx '[0-9]*'; }
+await_sampling() { until has_start get_job_attr_delayed || has_start get_job_attr; do :; done; }
+await_shadow() { until has_start get_job_attr; do sleep 1; done; }
+""".lstrip()
 _PERSONAL_HOME = "/home/alice/condor"
 EXECUTED, EVICTED, TERMINATED, SHADOW_EXCEPTION, ABORTED, HELD = 1, 4, 5, 7, 9, 12
 FIRST_UPDATE, SUSPENDED, RECONNECTED = 6, 10, 23
@@ -92,6 +93,7 @@ class Site:
     config: str = ""
     prepare: str = ""  # a script that root runs before anything else
     personal: bool = False
+    systemd: bool = False  # as PID 1, which starts HTCondor from its own unit
     cpus: int = 1  # Emulating a second one costs almost as much as it gives.
 
     @property
@@ -112,7 +114,9 @@ class Pool:
         self.log_dir = f"{home}/logs" if site.personal else "/var/log/condor"
         self._environment = f"export CONDOR_CONFIG={home}/config; " if site.personal else ""
         self._numbers = itertools.count(1)
-        self.guest = Guest(image, site.cgroups, f"{folder}/{site.name}.console", site.cpus)
+        self.guest = Guest(
+            image, site.cgroups, f"{folder}/{site.name}.console", site.cpus, systemd=site.systemd
+        )
         try:
             self._start()
         except BaseException:
@@ -130,10 +134,10 @@ class Pool:
             guest.sh(f"set -e\n{site.prepare}")
         guest.write(f"{self.config_dir}/10-site", BASE_CONFIG + site.config, self.owner)
         if site.execute is not None:
-            self.sh(f"condor-hooks configure execute {site.execute}")
+            self.configure_said = self.sh(f"condor-hooks configure execute {site.execute}")
         if site.submit:
             self.sh("condor-hooks configure submit")
-        self.sh("condor_master")
+        self.sh("systemctl start condor" if site.systemd else "condor_master")
         try:
             wait_for(lambda: "slot1" in self.run("condor_status -af Name").stdout, "the startd")
             if site.service:
@@ -218,7 +222,7 @@ class Pool:
                 f"#!/bin/bash\nexport PATH\nCASE={folder}\necho run >>$CASE/runs\n"
                 "await() { until [ -e $CASE/$1 ]; do read -t 1 <>/run/silence; done; true; }\n"
                 "again() { [ $(wc -l <$CASE/runs) -gt 1 ]; }\n"
-                f"{AWAIT_SAMPLING}\n{script}\n"
+                f"{AWAIT_START}{script}\n"
             )
         self.guest.write(f"{folder}/{name}", script, user, 0o755)
         description = (
@@ -260,7 +264,7 @@ class Job:
         events = re.findall(r"^(?!033|040|006)\d{3} .*(?:\n\t.*)?", self.file("log") or "", re.M)
         syslog = (self.pool.guest.read("/var/log/syslog") or "").splitlines()
         ours = [line for line in syslog if f"job {self.id}:" in line]
-        starter = (self._starter_log() or "").splitlines()[-6:]
+        starter = (self.starter_log() or "").splitlines()[-6:]
         return "\n".join([*events[-12:], *starter, *ours, f"stderr: {self.file('err')}"])
 
     def wait_for_file(self, name):
@@ -319,7 +323,7 @@ class Job:
 
     def pids(self):
         """The host's PIDs of the job's starter and of everything below it, by name."""
-        pid = re.findall(r"Create_Process succeeded, pid=(\d+)", self._starter_log())[-1]
+        pid = re.findall(r"Create_Process succeeded, pid=(\d+)", self.starter_log())[-1]
         rows = [
             row.split(None, 2) for row in self.pool.guest.sh("ps -eo pid=,ppid=,comm=").splitlines()
         ]
@@ -333,5 +337,5 @@ class Job:
     def cgroup(self):
         return self.pool.cgroup_of(self.pids()["job.sh"])
 
-    def _starter_log(self):
+    def starter_log(self):
         return self.pool.guest.read(f"{self.pool.log_dir}/StarterLog.{self.id}")

@@ -90,6 +90,8 @@ arguments = $(kind) $(name) $(delay) {folder} $(ClusterId).$(ProcId)
 # The shadow of a starter that was killed waits out the lease.
 job_lease_duration = $INT(lease)
 lease = "$(kind)" == "loses-starter" ? 20 : 2400
+# These jobs work in place, where by default they would get no namespace.
++PidNamespace = true
 +Kind = "$(kind)"
 +Name = "$(name)"
 queue kind, name, delay, program from (

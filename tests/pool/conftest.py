@@ -80,11 +80,15 @@ class Runner:
                 wait([threads.submit(self._run, i, pool) for i in items if not _is_alone(i)])
             for item in filter(_is_alone, items):
                 self._run(item, pool)
-            if any(self.outcomes[i].done() and self.outcomes[i].exception() for i in items):
+            if any(map(self._has_failed, items)):
                 _save_logs(pool)
         finally:
             self._running.discard(pool)
             pool.close()
+
+    def _has_failed(self, item):
+        error = self.outcomes[item].done() and self.outcomes[item].exception()
+        return bool(error) and not isinstance(error, pytest.skip.Exception)
 
     def _run(self, item, pool):
         if self._stopping.is_set():
@@ -94,7 +98,7 @@ class Runner:
             outcome.set_result(item.obj(**{**item.callspec.params, "pool": pool}))
         except BaseException as error:
             outcome.set_exception(error)
-            trouble = traceback.format_exc(limit=3)
+            trouble = traceback.format_exc(limit=3) if self._has_failed(item) else "skipped"
         # pytest reports in order, and gives causes only at its end, many minutes away.
         note(f"{time.monotonic() - began:3.0f} s {item.name}\n{trouble}".rstrip())
 

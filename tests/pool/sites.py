@@ -38,7 +38,6 @@ chmod +x /etc/site/*
 SITE_HOOKS_CONFIG = """
 SITE_HOOK_PREPARE_JOB = /etc/site/prepare
 SITE_HOOK_PREPARE_JOB_ARGS = with-arguments
-SITE_HOOK_JOB_EXIT = /etc/site/exit
 """
 
 # A site with policy of its own and HTCondor's default intervals, whose submit node lacks us.
@@ -60,6 +59,7 @@ CONDOR_HOOKS_SIGNAL_TARGET = ifThenElse(TARGET.Fragile =?= true, "main", "auto")
 APPTAINER = """
 SINGULARITY = /opt/apptainer/bin/apptainer
 SINGULARITY_RUN_TEST_BEFORE_JOB = false
+SINGULARITY_TARGET_DIR = /srv
 """
 CONTAINER_IMAGE = """
 mkdir -p /image/{usr,dev,etc,home,proc,srv,sys,tmp,var/tmp}
@@ -76,6 +76,15 @@ MOUNT_UNDER_SCRATCH =
 SITE_WRAPPER = """
 printf '%s\\n' '#!/bin/bash' 'export WRAPPED_IN=$(</proc/self/cgroup)' 'exec "$@"' >/etc/site-wrapper
 chmod +x /etc/site-wrapper
+"""
+
+# A real NFS mount, whose server is the guest itself.
+NFS = """
+for module in /nfs-modules/*; do insmod $module 2>/dev/null || true; done
+mkdir /exported /shared; install -d -o alice -g alice /exported/alice
+echo '/exported 127.0.0.1(rw,fsid=1,no_subtree_check)' >/etc/exports
+systemctl start nfs-server
+mount -o vers=3,nolock 127.0.0.1:/exported /shared
 """
 
 SLICES = """
@@ -124,6 +133,15 @@ _ALL = (
     Site(
         "slices", execute="--no-service", config=QUICK_UPDATES + "BASE_CGROUP =\n", prepare=SLICES
     ),
+    Site("systemd-managed", systemd=True, execute="--profile managed", config=NO_UPDATES),
+    Site(
+        "systemd-nfs",
+        systemd=True,
+        # Debian's HTCondor cannot have both its own cgroups and its PID namespaces.
+        execute="" if image.DEBS else "--profile managed",
+        config=NO_UPDATES,
+        prepare=NFS,
+    ),
     Site("personal", personal=True, config=QUICK_UPDATES),
 )
 _CONTAINERS = Site(
@@ -133,4 +151,5 @@ SITES = {site.name: site for site in (*_ALL, *[_CONTAINERS] * bool(image.APPTAIN
 
 MANAGED = ("managed-v2", "managed-v1")
 WITH_SERVICE = ("nested-service", *MANAGED)
+SYSTEMD = ("systemd-managed", "systemd-nfs")
 MAIN = ("nested", *WITH_SERVICE)

@@ -66,6 +66,7 @@ def test_dangerous_settings_are_named_with_their_place_and_fix(pool):
         assert f"GPU_HOOK_JOB_EXIT ({late}, line 5)" in problems["hook-hazard"]
     else:
         assert "keyword GPU was added" in problems["hook-keywords"]
+    assert f"GPU_HOOK_JOB_EXIT in {late}, line 5 sets an exit hook" in problems["exit-hook"]
     assert f"see {late}, line 2" in problems["memory-policy"]
     assert f"WANT_HOLD_REASON in {late}, line 3 replaces ours" in problems["overrides"]
     assert "Set it as MAXJOBRETIREMENTTIME, without the prefix" in problems["overrides"]

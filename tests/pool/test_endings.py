@@ -4,16 +4,18 @@ import re
 
 import pytest
 
+from tests.guest import image
 from tests.pool import expect
 from tests.pool.sites import MAIN, WITH_SERVICE, on
 
-EVERYWHERE = (*MAIN, "managed-hybrid", "bare", "personal")
+EVERYWHERE = (*MAIN, "managed-hybrid", "bare", "personal", "systemd-nfs")
 ISOLATION = {
     "nested": "namespace=own, cgroup=nested-v2",
     "nested-service": "namespace=own, cgroup=nested-v2",
     "managed-v2": "namespace=own, cgroup=managed-v2",
     "managed-v1": "namespace=own, cgroup=managed-v1",
     "managed-hybrid": "namespace=starter, cgroup=managed-v1",
+    "systemd-nfs": f"namespace=starter, cgroup={'nested' if image.DEBS else 'managed'}-v2",
     "bare": "namespace=none (unshare: No space left on device), cgroup=nested-v2",
     "personal": "namespace=own, cgroup=none (no cgroup was delegated)",
 }

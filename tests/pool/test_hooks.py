@@ -8,9 +8,13 @@ NO_PYTHON = "#!/usr/bin/env -S /no/such/python -IS\n"
 
 
 @on(*MAIN, "personal")
-def test_hooks_are_set_only_where_they_are_safe(pool):
-    hook = pool.run("condor_config_val -subsystem STARTER CONDOR_HOOKS_HOOK_JOB_EXIT").stdout
-    assert ("exit-hook" in hook) == (pool.site.managed or pool.version >= (24, 8, 1))
+def test_the_prepare_hook_is_set_only_where_it_is_safe_and_an_exit_hook_nowhere(pool):
+    def hook(kind):
+        return pool.run(f"condor_config_val -subsystem STARTER CONDOR_HOOKS_HOOK_{kind}").stdout
+
+    is_safe = pool.site.managed or pool.version >= (24, 8, 1)
+    assert ("prepare-hook" in hook("PREPARE_JOB")) == is_safe
+    assert "/" not in hook("JOB_EXIT")
 
 
 @on(*MAIN, "managed-hybrid", "personal")
@@ -21,13 +25,21 @@ def test_a_bystander_has_survived(pool):
 
 
 def _with_the_sites_hooks(pool):
-    folder = pool.new_folder()
-    extra = f'+HookKeyword = "SITE"\n+Marker = "{folder}/exit-hook-ran"'
-    job = pool.submit('echo "$@"', extra=extra, folder=folder)
+    job = pool.submit('echo "$@"', extra='+HookKeyword = "SITE"')
     ad = job.finished()
     assert job.file("out") == "from-the-site-hook with-arguments\n"
-    assert job.file("exit-hook-ran") == "exit\n"
     return ad
+
+
+@on("managed-v2")
+@alone
+def test_the_sites_exit_hook_runs_as_without_us(pool):
+    folder = pool.new_folder()
+    extra = f'+HookKeyword = "SITE"\n+Marker = "{folder}/marker"\nshould_transfer_files = NO'
+    with pool.configured("SITE_HOOK_JOB_EXIT = /etc/site/exit\n"):
+        job = pool.submit("true", extra=extra, folder=folder)
+        expect.verdict(job.finished(), "Exited")
+    assert job.file("marker") == "exit\n"
 
 
 @on("managed-v2")
@@ -35,18 +47,18 @@ def test_hooks_that_a_job_names_still_run(pool):
     expect.verdict(_with_the_sites_hooks(pool), "Exited")
 
 
-@on("managed-v2")
+@on("nested-service", "managed-v2")
 def test_a_hard_kill_by_htcondor_is_an_eviction(pool):
-    job = pool.submit("again || exec hog 1 0 $CASE/ready")
+    job = pool.submit("again && exit; await_sampling; exec hog 1 0 $CASE/ready")
     job.wait_for_file("ready")
     job.command("condor_vacate_job", "-fast")
-    assert expect.history(expect.ran_again(job))[0] in ("Evicted", "Unknown")
+    assert expect.history(expect.ran_again(job)) == ["Evicted", "Exited"]
 
 
 @on("managed-v2")
 @alone
 def test_hooks_that_cannot_start_hold_no_job(pool):
-    with pool.replaced("prepare", NO_PYTHON), pool.replaced("exit", NO_PYTHON):
+    with pool.replaced("prepare", NO_PYTHON):
         expect.verdict(_with_the_sites_hooks(pool), "Exited")
 
 

@@ -4,10 +4,10 @@ import pytest
 
 from tests.guest.pool import FIRST_UPDATE, RECONNECTED
 from tests.pool import expect
-from tests.pool.sites import MAIN, MANAGED, alone, on
+from tests.pool.sites import MAIN, MANAGED, SYSTEMD, alone, on
 
 
-@on(*MAIN, "managed-hybrid")
+@on(*MAIN, "managed-hybrid", *SYSTEMD)
 def test_sudden_oom_and_release(pool):
     job = pool.submit("hog 100")
     ad = expect.held_for_memory(job, OomVictim="hog", MemorySuggestedMB=128, KillSignal=9)
@@ -172,7 +172,9 @@ def test_a_parents_oom(pool):
 @alone
 @pytest.mark.parametrize("used", [45, 188], ids=["far-below", "just-below"])
 def test_the_nodes_oom(pool, used):
-    job = pool.submit(f"again || hog {used} 0 $CASE/ready", memory=200)
+    # Without the service, only what the shadow already knows can undo HTCondor's own hold.
+    first = "" if pool.site.service else "await_shadow;"
+    job = pool.submit(f"again && exit; {first} hog {used} 0 $CASE/ready", memory=200)
     job.wait_for_file("ready")
     pool.sh("echo f >/proc/sysrq-trigger")
     _shortage_is_named(job, expect.ran_again(job), "The node")

@@ -8,7 +8,7 @@ from tests.pool import expect
 from tests.pool.sites import MANAGED, WITH_SERVICE, alone, on
 from tests.pool.test_unkillable import WRITES_TO_FROZEN_DISK, frozen_disk
 
-WAITS = "again || exec hog 1 0 $CASE/ready"
+WAITS = "again && exit; await_sampling; exec hog 1 0 $CASE/ready"
 ASK = (
     "/opt/condor-hooks/bin/python -c 'import sys; from condor_hooks.supervisor import nodelink; "
     'print(nodelink.ask(sys.argv[1], Run=1, Action="hold", Signal=9).expressions)\''
@@ -32,8 +32,7 @@ def _run_as(pool, name, script):
 def test_a_cron_job_that_has_since_exited_is_named(pool):
     job = _started(pool)
     pids = job.pids()
-    # Everything at once where there are hooks to tell of it.
-    victims = ["condor-hooks", "condor-init", "hog"] if pool.site.managed else ["hog"]
+    victims = ["condor-hooks", "condor-init", "hog"]  # as when a desktop session is restarted
     tidy = _run_as(pool, "nightly-tidy", f"kill -9 {' '.join(str(pids[v]) for v in victims)}")
     pool.guest.write("/etc/cron.d/tidy", f"@reboot root {tidy}\n")
     pool.sh("cron")
@@ -155,10 +154,11 @@ def test_a_job_that_never_asks_still_gets_its_limit(pool):
 def test_one_user_can_neither_read_nor_affect_anothers_job(pool):
     alices = _started(pool, "echo >$CASE/ready; await go")
     bobs = pool.submit(
-        f"for r in register started ending act release; do {ASK} $r; done", user="bob"
+        f"for r in register started ending act concluded chirp release; do {ASK} $r; done",
+        user="bob",
     )
     bobs.finished()
-    assert (bobs.file("out"), bobs.file("err").count("not started by a starter")) == ("", 5)
+    assert (bobs.file("out"), bobs.file("err").count("not started by a starter")) == ("", 7)
     for request in ("ending", "act", "relay"):
         assert "refused" in pool.run(f"{ASK} {request}", "bob").stderr
     assert "Permission denied" in pool.run("ls /run/condor-hooks/jobs", "bob").stderr
@@ -224,7 +224,9 @@ def test_a_killed_service_picks_its_jobs_up_again(pool):
     pool.sh(f"kill -9 {old}")
     wait_for(lambda: _service_pid(pool) not in ("", old), "the restart")
     _wait_until_up(pool)
-    pool.sh(f"/bin/kill -9 {killed.pids()['hog']}")
+    supervisor = killed.pids()["condor-hooks"]
+    killed.wait(lambda: "t" in pool.sh(f"ps -Lo state= -p {supervisor}"), "the new exit gate")
+    pool.sh(f"/bin/kill -9 {killed.pids()['hog']} {supervisor}")
     oom.touch("go")
     assert killed.finished()["ChirpKilledBy"].startswith("kill (pid ")
     expect.held_for_memory(oom)
@@ -254,12 +256,30 @@ def test_while_the_service_is_off(pool):
     assert new.finished()["ChirpExitClass"] == "Exited"
 
 
+def _restart_without_tracefs(pool, then="true"):
+    old = _service_pid(pool)
+    pool.sh(
+        f"kill -STOP $(pgrep -x condor_master); kill {old}\n"
+        "while [ -e /sys/kernel/tracing/instances/condor-hooks ]; do :; done\n"
+        f"umount -l /sys/kernel/tracing; {then}; kill -CONT $(pgrep -x condor_master)"
+    )
+    wait_for(lambda: _service_pid(pool) not in ("", old), "the restart")
+    _wait_until_up(pool)
+
+
+@on("managed-hybrid")
+@alone
+def test_the_service_mounts_tracefs_where_nothing_else_has(pool):
+    _restart_without_tracefs(pool)
+    job = _started(pool)
+    pool.sh(f"/bin/kill -9 {job.pids()['hog']}")
+    assert job.finished()["ChirpKilledBy"].startswith("kill (pid ")
+
+
 @on("managed-hybrid")
 @alone
 def test_without_tracefs_and_the_kernel_log_verdicts_say_so(pool):
-    old = _service_pid(pool)
-    pool.sh(f"kill {old}; while [ -e /sys/kernel/tracing/instances/condor-hooks ]; do :; done\n"
-            "umount -l /sys/kernel/tracing; rm /dev/kmsg")  # fmt: skip
+    _restart_without_tracefs(pool, then="mount -t tmpfs nothing /sys/kernel; rm /dev/kmsg")
     wait_for(lambda: "kernel log" in pool.machine_ad().get("CondorHooksServiceProblem", ""), "it")
     killed, oom = _started(pool), pool.submit("exec hog 100")
     pool.sh(f"kill -9 {killed.pids()['hog']}")

@@ -20,7 +20,7 @@ def _started(pool, script, extra=""):
     return job
 
 
-@on(*MAIN, "managed-hybrid", "bare", "personal")
+@on(*MAIN, "managed-hybrid", "bare", "personal", "systemd-nfs")
 def test_condor_rm(pool):
     job = _started(pool, BEHIND_A_SHELL)
     job.command("condor_rm")

@@ -59,6 +59,24 @@ def test_unkillable_stray(pool):
         pool.wait_for_machine("CondorHooksUnkillableCount", 0)
 
 
+@on("systemd-nfs", "managed-hybrid")
+@alone
+def test_in_the_starters_namespace_the_verdict_arrives_while_a_stray_keeps_the_job_running(pool):
+    with frozen_disk(pool):
+        job = pool.submit(f"echo fine; {WRITES_TO_FROZEN_DISK} & await go")
+        _wait_until_stuck(job)
+        job.touch("go")
+        ad = job.wait_for_ad(lambda ad: "ChirpExitRun" in ad, "the verdict")
+        expect.verdict(ad, "StrayProcesses", Strays="writer", UnkillableCount=1)
+        assert ad["JobStatus"] == 2
+        assert "the job stays Running" in ad["ChirpExitReason"]
+        machine = pool.wait_for_machine("CondorHooksUnkillableCount", 1)
+        assert "writer" in machine["CondorHooksUnkillable"]
+    expect.exit_code(job.finished(), 0)
+    assert (job.runs, job.file("out")) == (1, "fine\n")
+    pool.wait_for_machine("CondorHooksUnkillableCount", 0)
+
+
 @on("nested", "nested-service")
 @alone
 def test_a_stuck_job_that_is_killed_together_with_its_supervisor(pool):

@@ -67,11 +67,14 @@ class FolderTools(tools.Tools):
 def bare_site(folder, version=(25, 0, 13), cgroup_version=2):
     site = Site()
     site.has_condor, site.tools, site.has_gpus = True, FolderTools(folder), False
+    site.user_namespace_harm = ""
     site.version, site.cgroup_version = version, cgroup_version
     return site
 
 
-def make_site(folder, before="", after="", profile="nested", service=False, submit=True, **facts):
+def make_site(
+    folder, before="", after="", profile="nested", service=False, submit=True, namespace="", **facts
+):
     """`before` is there when `configure` runs, and is read before our files; `after` is neither."""
     config_dir = folder / "config.d"
     config_dir.mkdir()
@@ -81,7 +84,7 @@ def make_site(folder, before="", after="", profile="nested", service=False, subm
     files = render.submit_files(config_dir) if submit else []
     if profile:
         choice = Choice(profile, service or profile == "managed", "")
-        files += render.execute_files(bare_site(folder, **facts), choice, config_dir)
+        files += render.execute_files(bare_site(folder, **facts), choice, config_dir, namespace)
     for file in files:
         apply.write(file)
     (config_dir / "99-late.conf").write_text(f"{after}\n")

@@ -27,7 +27,7 @@ from tests.unit.strategies import hostile_text
 OF_THIS_MACHINE = {"wrapper", "namespace", "delegation", "service", "service-code"}
 OLD = {"version": (23, 9, 6)}
 MANAGED = {"profile": "managed"}
-HOOK = "GPU_HOOK_JOB_EXIT = /bin/true"
+HOOK = "GPU_HOOK_PREPARE_JOB = /bin/true"
 
 
 def found(site, *only):
@@ -132,7 +132,7 @@ def test_every_knob_that_a_site_can_set_has_a_rule(tmp_path):
     ("file", "old", "new", "status", "phrase"),
     [
         ("99-condor-hooks-execute.conf", f"` {__version__};", "` 0.0.1;", "warning", "0.0.1"),
-        ("condor-hooks/nested/exit", "import sys", "import os, sys", "warning", ": exit."),
+        ("condor-hooks/nested/prepare", "import sys", "import os", "warning", ": prepare."),
         ("condor-hooks/nested/job-wrapper", "\nPATH = ", "\nPATH = (", "critical", "damaged"),
         ("condor-hooks/nested/prepare", None, None, "critical", ": prepare."),
     ],

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_hooks.condor import ads, chirp
-from condor_hooks.condor.chirp import Chirp, ChirpError
+from condor_hooks.condor.chirp import Chirp, ChirpError, read_address
 from tests.unit.chirpserver import LINE_MAX, VALUE_MAX, chirp_server, words
 from tests.unit.strategies import hostile_text
 
@@ -25,7 +25,7 @@ def test_spaces_and_backslashes_survive_escaping(text):
 
 def test_requests_follow_the_cookie_in_order_even_after_the_job_deleted_the_address(tmp_path):
     with chirp_server(tmp_path / "config") as requests:
-        port = Chirp(str(tmp_path / "config"))
+        port = Chirp(read_address(str(tmp_path / "config")))
         (tmp_path / "config").unlink()
         port.set_delayed({"ChirpA": "two words\ncookie x", "ChirpB": None})
         port.set_now({"ChirpC": 3})
@@ -51,11 +51,11 @@ def test_a_refusal_or_a_hang_up_is_an_error(tmp_path, reply, message):
         return b"0\n" if request[0] == "cookie" else reply
 
     with chirp_server(tmp_path / "config", answer), pytest.raises(ChirpError, match=message):
-        Chirp(str(tmp_path / "config")).set_delayed({"ChirpA": 1})
+        Chirp(read_address(str(tmp_path / "config"))).set_delayed({"ChirpA": 1})
 
 
 @pytest.mark.parametrize("text", [b"", b"one two", b"host port cookie", b"\xff\xfe"])
 def test_a_damaged_address_file_is_an_error_that_names_the_knob(tmp_path, text):
     (tmp_path / "config").write_bytes(text)
     with pytest.raises(ChirpError, match="ENABLE_CHIRP"):
-        Chirp(str(tmp_path / "config")).set_delayed({"ChirpA": 1})
+        Chirp(read_address(str(tmp_path / "config"))).set_delayed({"ChirpA": 1})

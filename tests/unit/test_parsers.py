@@ -157,21 +157,3 @@ def test_the_version_is_the_first_in_the_banner(version, rest):
 @given(hostile_text | st.text("019.² ", max_size=12))
 def test_any_banner_gives_a_whole_version_or_none(banner):
     assert len(versions.parse_version(banner)) in (0, 3)
-
-
-@pytest.mark.parametrize(
-    ("version", "holds_on_any_kill", "hooks_are_safe"),
-    [
-        ((), True, False),
-        ((23, 9, 6), True, False),
-        ((24, 0, 7), True, False),
-        ((24, 0, 8), False, False),
-        ((24, 1, 1), True, False),
-        ((24, 7, 3), True, False),
-        ((24, 8, 1), False, True),
-        ((25, 0, 13), False, True),
-    ],
-)
-def test_hazards_by_version(version, holds_on_any_kill, hooks_are_safe):
-    assert versions.holds_on_any_oom_kill(version) == holds_on_any_kill
-    assert versions.hooks_are_safe_with_cgroups(version) == hooks_are_safe

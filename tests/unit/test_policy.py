@@ -28,12 +28,15 @@ FROM_SERVICE = {
 }
 
 
-def value_of(config, subsystem, knob, job=None, **slot):
+def value_of(config, subsystem, knob, job=None, update=None, **slot):
     ad = as_ad(slot)
     for name in config["STARTD"].get("STARTD_ATTRS", "").replace(",", " ").split():
         ad[name] = classad2.ExprTree(config["STARTD"][name])
     ad["Asked"] = classad2.ExprTree(config[subsystem][knob])
-    return evaluate("Asked", ad, as_ad(job or {}))
+    target = as_ad(job or {})
+    if update is not None:
+        target["ChirpDelayedAttrs"] = as_ad(update)
+    return evaluate("Asked", ad, target)
 
 
 def configured(folder, before="", **how):
@@ -66,6 +69,31 @@ def busy(tmp_path_factory):
 def test_only_a_verdict_on_this_run_overrules_the_site(busy, job, slot, wanted):
     job = {"JobCurrentStartDate": 5, **job}
     assert [value_of(busy, "STARTD", knob, job, **slot) for knob in POLICY] == wanted
+
+
+@pytest.mark.parametrize(
+    ("update", "wanted"),
+    [
+        ({**VERDICT, "ChirpExitAction": "hold"}, HELD),
+        ({}, SITES_OWN),
+        ({**VERDICT, "ChirpExitAction": "hold", "ChirpExitRun": 4}, SITES_OWN),
+        ({**VERDICT, "ChirpExitAction": "hold", "ChirpExitReason": None}, SITES_OWN),
+    ],
+)
+def test_a_verdict_inside_chirp_delayed_attrs_counts_too(busy, update, wanted):
+    last_run = {"ChirpExitRun": 4, "ChirpExitAction": "requeue", "ChirpExitReason": "old"}
+    job = {"JobCurrentStartDate": 5, **last_run}
+    assert [value_of(busy, "STARTD", knob, job, update) for knob in POLICY] == wanted
+
+
+@pytest.mark.parametrize("service", [True, False])
+def test_htcondor_keeps_its_oom_hold_for_jobs_that_can_tell_nobody(tmp_path, service):
+    config = configured(tmp_path, "NO_JOB_NETWORKING = true", service=service)
+    for subsystem, knob in (
+        ("STARTER", "STARTER_ALWAYS_HOLD_ON_OOM"),
+        ("STARTD", "CondorHooksStarterHoldsOnOom"),
+    ):
+        assert value_of(config, subsystem, knob) == (not service)
 
 
 CUSTOM = "CGROUP_MEMORY_LIMIT_POLICY = custom\nCGROUP_HARD_MEMORY_LIMIT_EXPR = 2 * TARGET.Wish"

@@ -18,7 +18,9 @@ def with_htcondors_evaluator(name, *ads):
 
 
 def context(job="", machine="", evaluator=with_htcondors_evaluator):
-    return SimpleNamespace(job=Ad(job), machine=Ad(machine), evaluate=evaluator)
+    return SimpleNamespace(
+        job=Ad(job), machine=Ad(machine), evaluate=evaluator, variable=lambda _: ""
+    )
 
 
 def read(*arguments, **named):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pathlib
 import pwd
 import socket
 import subprocess
@@ -53,6 +54,7 @@ def write(path, text, user, mode):
 
 def keep_syslog():
     log = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    pathlib.Path("/dev/log").unlink(missing_ok=True)  # journald's
     log.bind("/dev/log")
     os.chmod("/dev/log", 0o666)
     with open("/var/log/syslog", "ab", buffering=0) as file:

@@ -1,0 +1,113 @@
+"""Keeping the news of a supervisor's death from its starter until we have given the verdict.
+
+The starter ends the run as soon as it can reap the wrapper. A process cannot be reaped while a
+tracer has yet to reap one of its threads (ptrace(2)). So each supervisor has a thread that does
+nothing, the gate traces that thread, and after a SIGKILL the gate reaps it only on our word.
+
+Rejected: a starter exit hook. When one exits, the starter leaves too, whether or not it has sent
+the job's output. A hook that stays instead costs each job a timeout, and its output if killed.
+
+The gate is a process of its own that does nothing else, so a service that hangs delays no job that
+ends normally, and a killed one by `LONGEST_HOLD_S`. If either dies, the kernel lets all go.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from condor_hooks.kernel import libc, procfs
+from condor_hooks.supervisor.namespace import fork
+
+LONGEST_HOLD_S = 25.0
+
+# A message is one of these words and the ID of the traced thread.
+_WATCH, _RELEASE = "watch", "release"  # to the gate
+KILLED, ENDED, UNTRACEABLE = "killed", "ended", "untraceable"  # from it
+
+
+def _send(line: socket.socket, word: str, thread: int) -> None:
+    with suppress(BlockingIOError):  # The other side hangs, and the deadline takes over.
+        line.send(f"{word} {thread}".encode())
+
+
+def _receive(line: socket.socket) -> Iterator[tuple[str, int]]:
+    with suppress(BlockingIOError):
+        while message := line.recv(64):
+            word, thread = message.decode().split()
+            yield word, int(thread)
+        raise ConnectionResetError("the other side of the exit gate has gone")
+
+
+class _Tracer:
+    def __init__(self, service: socket.socket) -> None:
+        self._service = service
+        self._release_at: dict[int, float] = {}  # infinite while the thread lives
+
+    def run(self) -> None:
+        libc.prctl(libc.PR_SET_NAME, b"condor-exitgate")
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        deaths = libc.signalfd(frozenset([signal.SIGCHLD]))
+        while True:
+            wait = min(self._release_at.values(), default=math.inf) - time.monotonic()
+            timeout = None if wait == math.inf else max(wait, 0)
+            select.select([self._service.fileno(), deaths], [], [], timeout)
+            libc.read_signals(deaths)
+            for word, thread in _receive(self._service):
+                if word == _WATCH:
+                    self._watch(thread)
+                elif self._release_at.get(thread, math.inf) < math.inf:
+                    self._release_at[thread] = 0
+            for thread in list(self._release_at):
+                self._look_at(thread)
+
+    def _watch(self, thread: int) -> None:
+        try:
+            libc.trace_and_stop(thread)
+        except OSError:
+            found = procfs.process(thread)
+            _send(self._service, UNTRACEABLE if found and not found.exiting else ENDED, thread)
+        else:
+            self._release_at[thread] = math.inf
+
+    def _look_at(self, thread: int) -> None:
+        if self._release_at[thread] == math.inf:
+            seen = os.waitid(os.P_PID, thread, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            if seen is None or seen.si_code not in (os.CLD_EXITED, os.CLD_KILLED, os.CLD_DUMPED):
+                return
+            killed = (seen.si_code, seen.si_status) == (os.CLD_KILLED, signal.SIGKILL)
+            self._release_at[thread] = time.monotonic() + (LONGEST_HOLD_S if killed else 0)
+            _send(self._service, KILLED if killed else ENDED, thread)
+        if time.monotonic() >= self._release_at[thread]:
+            del self._release_at[thread]
+            os.waitpid(thread, 0)
+
+
+class ExitGate:
+    """The service's side. It forks, so make it before any thread."""
+
+    def __init__(self) -> None:
+        self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
+
+        def become_gate() -> None:
+            os.closerange(3, theirs.fileno())
+            os.closerange(theirs.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+            _Tracer(theirs).run()
+
+        with theirs:
+            self.pid = fork(become_gate)
+
+    def watch(self, thread: int) -> None:
+        _send(self.socket, _WATCH, thread)
+
+    def release(self, thread: int) -> None:
+        _send(self.socket, _RELEASE, thread)
+
+    def news(self) -> Iterator[tuple[str, int]]:
+        return _receive(self.socket)

@@ -1,0 +1,76 @@
+"""`condor-hooks check --jobs`, on sound nodes and with known faults put back."""
+
+import json
+import re
+
+from condor_hooks.condor import versions
+from tests.guest.machine import wait_for
+from tests.pool.needs import needs
+from tests.pool.sites import alone, on
+
+QUEUED = "condor_q -allusers -constraint CondorHooksCheck=!=undefined -af ClusterId"
+
+
+def _trials(pool, options="--user alice", user="root"):
+    done = pool.run(f"condor-hooks check --json --jobs {options}", user)
+    wait_for(lambda: not pool.sh(QUEUED), "its jobs to be removed")
+    assert pool.sh("find /tmp -maxdepth 1 -name 'condor-hooks-*'") == ""
+    findings = [f for f in json.loads(done.stdout)["findings"] if f["check"] == "jobs"]
+    return done, [f"{f['status']}: {f['text']}" for f in findings]
+
+
+SOUND = [
+    "ok: The job that exits cleanly ended as Exited after one run, with its output.",
+    "ok: The job that outgrows its memory ended as OutOfMemory after one run, and is held.",
+    "ok: The job that is killed ended as ExternalKill after one run.",
+    "ok: The job that leaves a process behind ended as StrayProcesses after one run.",
+]
+
+
+@on("nested", "managed-v1", "systemd-nfs")
+@alone
+def test_a_sound_node_passes(pool):
+    done, found = _trials(pool)
+    assert found == SOUND
+    assert re.search(r"^\[ *\d+ s\] The job that is killed has ended\.$", done.stderr, re.M)
+
+
+@on("nested-service")
+@alone
+def test_an_ordinary_user_sends_them_through_a_named_schedd(pool):
+    assert _trials(pool, "--schedd node1", "bob")[1] == SOUND
+
+
+@on("nested-service")
+@alone
+def test_the_jobs_are_removed_when_the_check_is_ended(pool):
+    with pool.configured("START = false\n"):
+        pid = pool.sh("condor-hooks check --jobs >/dev/null 2>&1 & echo $!", "bob").strip()
+        wait_for(lambda: pool.sh(QUEUED), "its jobs")
+        pool.sh(f"kill {pid}")
+        wait_for(lambda: not pool.sh(QUEUED), "its jobs to be removed")
+
+
+@on("nested-service")
+@alone
+def test_an_exit_hook_that_costs_the_output_is_caught(pool):
+    needs(pool, versions.EXIT_HOOK_LOSES_OUTPUT)
+    with pool.configured("CONDOR_HOOKS_HOOK_JOB_EXIT = /bin/true\n"):
+        done, found = _trials(pool)
+    assert done.returncode == 2
+    assert found[0].startswith("critical: The job that exits cleanly did not finish in one run")
+    assert "exit hook CONDOR_HOOKS_HOOK_JOB_EXIT" in found[0]
+
+
+@on("nested")
+@alone
+def test_a_policy_that_cannot_see_the_verdict_is_caught(pool):
+    # On a new HTCondor the first line alone is the policy of version 0.1.
+    blind = "CONDOR_HOOKS_IN_UPDATE = false\n"
+    if not versions.NESTS_DELAYED_VALUES.applies_to(pool.version):
+        blind += "CONDOR_HOOKS_IN_JOB = false\n"
+    with pool.configured(f"{blind}CONDOR_HOOKS_POLICY_WAIT = 10\n"):
+        done, found = _trials(pool)
+    assert (done.returncode, found[0]) == (2, SOUND[0])
+    assert found[1].startswith("critical: The job that outgrows its memory")
+    assert "the startd's policy does not see our verdict" in found[1] or "one run" in found[1]

@@ -1,0 +1,73 @@
+"""A submit node in trouble, or our own service, costs a job neither a run nor its time."""
+
+import time
+
+from tests.guest.machine import wait_for
+from tests.guest.pool import EXECUTED, FIRST_UPDATE
+from tests.pool import expect
+from tests.pool.sites import alone, on
+
+
+@on("nested-service", "managed-v2")
+@alone
+def test_a_job_that_ends_while_its_shadow_is_away_runs_once(pool):
+    job = pool.submit("echo >$CASE/ready; await go; echo fine; echo result >made")
+    job.wait_for_file("ready")
+    job.wait_for_event(FIRST_UPDATE)
+    pool.sh(
+        "kill -STOP $(pgrep -x condor_master); kill -9 $(pgrep -x 'condor_schedd|condor_shadow')"
+    )
+    try:
+        job.touch("go")
+        job.wait(lambda: "Process exited" in job.starter_log(), "its end")
+        # An exit hook has the starter leave within this time.
+        away_until = time.monotonic() + 25
+        job.wait(lambda: time.monotonic() > away_until, "the outage to end")
+    finally:
+        pool.sh("kill -CONT $(pgrep -x condor_master)")
+    ad = job.finished()
+    assert (job.runs, job.file("out"), job.file("made")) == (1, "fine\n", "result\n")
+    expect.verdict(ad, "Exited")
+
+
+@on("nested", "nested-service")
+@alone
+def test_a_stalled_schedd_does_not_delay_the_signal(pool):
+    """The schedd stalls after HTCondor's own first update, just before the supervisor's."""
+    folder = pool.new_folder()
+    wrapper = pool.sh(f"echo {pool.config_dir}/condor-hooks/*/job-wrapper").strip()
+    pool.sh(f"cp {wrapper} {wrapper}.real")
+    waits = f'#!/bin/sh\n[ $# = 0 ] || until [ -e {folder}/stalled ]; do sleep 1; done\nexec {wrapper}.real "$@"\n'
+    # With a trap, the shell's child gets the signal from the supervisor's loop, a second later.
+    with pool.replaced("job-wrapper", waits):
+        job = pool.submit("again && exit; trap : TERM; await_sampling; saver $CASE", folder=folder)
+        job.wait_for_event(EXECUTED, FIRST_UPDATE, count=2)
+        pool.sh("kill -STOP $(pgrep -x condor_schedd)")
+        try:
+            job.touch("stalled")
+            job.wait_for_file("ready")
+            pool.sh("condor_vacate -addr $(head -1 $(condor_config_val STARTD_ADDRESS_FILE))")
+            assert job.wait_for_file("signals") == "TERM\n"  # while the schedd is still stalled
+        finally:
+            pool.sh("kill -CONT $(pgrep -x condor_schedd)")
+        assert expect.history(expect.ran_again(job))[-1] == "Exited"
+
+
+@on("nested-service")
+@alone
+def test_a_service_that_hangs_holds_up_no_job(pool):
+    exits = pool.submit("await_sampling; echo >$CASE/ready; await go; echo fine")
+    killed = pool.submit("await_sampling; echo kept; exec hog 1 0 $CASE/ready")
+    exits.wait_for_file("ready"), killed.wait_for_file("ready")
+    supervisor = killed.pids()["condor-hooks"]
+    wait_for(lambda: "t" in pool.sh(f"ps -Lo state= -p {supervisor}"), "its idle thread's tracer")
+    pool.sh("kill -STOP $(pgrep -x condor-hooks-d)")
+    try:
+        exits.touch("go")
+        pool.sh(f"kill -9 {supervisor}")
+        expect.exit_code(exits.finished(), 0)
+        expect.exit_signal(killed.finished(), 9)
+    finally:
+        pool.sh("kill -CONT $(pgrep -x condor-hooks-d)")
+    assert (exits.file("out"), killed.file("out")) == ("fine\n", "kept\n")
+    assert (exits.runs, killed.runs) == (1, 1)

@@ -1,0 +1,120 @@
+"""What the table in condor/versions.py says, on the HTCondor that the guest has."""
+
+import json
+
+from condor_hooks.condor import versions
+from tests.guest.pool import EVICTED, EXECUTED, FIRST_UPDATE
+from tests.pool import expect
+from tests.pool.needs import needs
+from tests.pool.sites import alone, on
+
+OFFLINE = "want_job_networking = false"
+HAS_NO_NETWORK = "[ $(ip -o link show up | wc -l) = 0 ] || exit; "
+
+
+@on("nested-service", "managed-v2")
+@alone
+def test_without_a_network_the_service_passes_the_verdict_on(pool):
+    needs(pool, versions.CAN_CUT_OFF_NETWORK)
+    with pool.configured("NO_JOB_NETWORKING = true\n"):
+        oom = pool.submit(f"{HAS_NO_NETWORK}hog 100", extra=OFFLINE)
+        exits = pool.submit(f"{HAS_NO_NETWORK}exit 3", extra=OFFLINE)
+        expect.held_for_memory(oom, OomVictim="hog")
+        ad = exits.finished()
+    expect.verdict(ad, "Exited")
+    expect.exit_code(ad, 3)
+    assert (oom.runs, exits.runs) == (1, 1)
+
+
+@on("nested")
+@alone
+def test_without_a_network_or_the_service_htcondor_holds(pool):
+    needs(pool, versions.CAN_CUT_OFF_NETWORK)
+    with pool.configured("NO_JOB_NETWORKING = true\n"):
+        pool.wait_for_machine("CondorHooksStarterHoldsOnOom", True)
+        job = pool.submit(f"{HAS_NO_NETWORK}hog 100; exit 0", extra=OFFLINE)
+        assert (job.held()["HoldReasonCode"], job.runs) == (34, 1)
+
+
+@on("managed-v2")
+@alone
+def test_the_service_passes_verdicts_on_for_a_wrapper_in_any_network_namespace(pool):
+    """As NO_JOB_NETWORKING has it, but on any HTCondor."""
+    wrapper = pool.sh(f"echo {pool.config_dir}/condor-hooks/*/job-wrapper").strip()
+    pool.sh(f"cp {wrapper} {wrapper}.real")
+    cut_off = f'#!/bin/sh\nexec unshare --map-current-user --net {wrapper}.real "$@"\n'
+    with pool.replaced("job-wrapper", cut_off):
+        job = pool.submit(f"{HAS_NO_NETWORK}hog 100")
+        expect.held_for_memory(job, OomVictim="hog")
+
+
+@on("nested-service")
+def test_retry_request_memory_reacts_to_our_hold(pool):
+    needs(pool, versions.RETRIES_WITH_MORE_MEMORY)
+    job = pool.submit("hog 100", extra="retry_request_memory = 200")
+    ad = job.finished(despite_holds=True)
+    expect.verdict(ad, "Exited", MemoryLimitMB=200)
+    assert expect.history(ad) == ["OutOfMemory", "Exited"]
+
+
+@on("nested")
+def test_remote_updates_leave_the_first_start_date_alone(pool):
+    job = pool.submit("again || { await_shadow; exit 1; }; await_shadow", extra="max_retries = 1")
+    job.wait_for_event(EXECUTED, FIRST_UPDATE, count=2)
+    first = job.wait_for_ad(lambda ad: "JobStartDate" in ad, "its start")["JobStartDate"]
+    ad = job.finished()
+    assert ad["WantRemoteUpdates"] is True
+    assert ad["JobStartDate"] == first < ad["JobCurrentStartDate"]
+
+
+@on("nested")
+@alone
+def test_a_checkpoint_that_requeues_the_job_is_no_lost_supervisor(pool):
+    needs(pool, versions.CHECKPOINT_CAN_REQUEUE)
+    job = pool.submit(
+        "again && exit; await_shadow; echo >$CASE/ready; await go; exit 85",
+        extra="checkpoint_exit_code = 85",
+    )
+    job.wait_for_file("ready")
+    with pool.configured("MAXJOBRETIREMENTTIME = 3600\n"):
+        pool.sh("condor_drain -graceful slot1@node1")
+        try:
+            job.touch("go")
+            job.wait_for_event(EVICTED)
+            job.wait_for_ad(lambda ad: ad.get("VacateReasonCode") == 1025, "the requeue")
+            (told,) = json.loads(job.command("condor-hooks why", "--json"))["jobs"]
+        finally:
+            pool.run("condor_drain -cancel slot1@node1")
+    assert (told["headline"], told["standing"]) == ("was stopped by HTCondor", "stopped")
+    expect.verdict(job.finished(), "Exited")
+
+
+@on("bare")
+@alone
+def test_an_eviction_by_the_checkpoint_signal_is_not_called_a_lost_supervisor(pool):
+    job = pool.submit(
+        "again && exit; await_shadow; saver $CASE 85",
+        extra="+WantCheckpointSignal = true\n+SuccessCheckpointExitCode = 85\n"
+        "when_to_transfer_output = ON_EXIT_OR_EVICT",
+    )
+    job.wait_for_file("ready")
+    job.command("condor_hold")
+    job.wait_for_file("saved")
+    job.wait(lambda: "EXITING" in job.starter_log(), "the run's end")
+    (told,) = json.loads(job.command("condor-hooks why", "--json"))["jobs"]
+    job.command("condor_rm")
+    assert told["headline"] == "was stopped by HTCondor"
+
+
+@on("nested")
+@alone
+def test_a_job_at_its_limit_swaps_only_where_htcondor_lets_it(pool):
+    pool.sh("fallocate -l 200M /swap; chmod 600 /swap; mkswap -q /swap; swapon /swap")
+    try:
+        job = pool.submit("hog 90")
+        if versions.JOBS_MAY_SWAP.applies_to(pool.version):
+            expect.verdict(job.finished(), "Exited", OomKills=0)
+        else:
+            expect.held_for_memory(job)
+    finally:
+        pool.sh("swapoff /swap; rm /swap")
