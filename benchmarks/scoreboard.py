@@ -11,9 +11,10 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.groundtruth import BEHIND_A_SHELL, CASES, KILLER
+from condor_hooks.condor import versions
 from condor_hooks.verdict.signalnames import is_fault
 from tests.guest import image
-from tests.guest.pool import ABORTED, EVICTED, HELD, SHADOW_EXCEPTION, Pool, Site
+from tests.guest.pool import ABORTED, EVICTED, HELD, RELEASED, SHADOW_EXCEPTION, Pool, Site
 
 SITES = (
     Site("v2 alone", execute=None, submit=False),
@@ -28,6 +29,7 @@ SITES = (
 class Outcome:
     said: str  # of the job's first run
     held: bool  # even for a moment
+    stays_held: bool
     killer_named: bool
     saved: bool
 
@@ -45,6 +47,14 @@ def said_by_htcondor(job, ad):
     return "Exited"
 
 
+def stays_held(job, case):
+    """A false hold has a minute in which to be released. HTCondor alone releases none."""
+    if HELD in job.events() and case.cause != "OutOfMemory" and job.pool.site.submit:
+        with contextlib.suppress(TimeoutError):
+            job.wait(lambda: RELEASED in job.events(), "its release", seconds=60)
+    return job.events().count(HELD) > job.events().count(RELEASED)
+
+
 def play(pool, case):
     job = pool.submit(case.script, memory=case.memory)
     if case.interfere:
@@ -57,7 +67,8 @@ def play(pool, case):
         said = ad.get("ChirpExitHistory", "Unknown").split()[0]
     told = [job.file("log"), *map(str, ad.values())]
     named = any(KILLER in text for text in told)
-    outcome = Outcome(said, HELD in job.events(), named, job.file("saved") is not None)
+    saved = job.file("saved") is not None
+    outcome = Outcome(said, HELD in job.events(), stays_held(job, case), named, saved)
     if case.alone:  # A job that was released must not be the next shortage's victim.
         pool.run(f"condor_rm {job.id}")
         job.finished(despite_holds=True)
@@ -68,6 +79,7 @@ def play(pool, case):
 def play_all(built, site, folder):
     pool = Pool(built, site, folder)
     try:
+        print(f"{site.name}: HTCondor {versions.name(pool.version)}", file=sys.stderr)
         together = [case for case in CASES if not case.alone]
         with ThreadPoolExecutor(4) as threads:
             outcomes = dict(zip(together, threads.map(lambda case: play(pool, case), together)))
@@ -80,6 +92,7 @@ def play_all(built, site, folder):
 SCORES = {
     "right cause": (lambda c: True, lambda c, o: o.said == c.cause),
     "false holds": (lambda c: c.cause != "OutOfMemory", lambda c, o: o.held),
+    "lasting false holds": (lambda c: c.cause != "OutOfMemory", lambda c, o: o.stays_held),
     "missed OOMs": (lambda c: c.cause == "OutOfMemory", lambda c, o: not o.held),
     "killer named": (lambda c: c.cause == "ExternalKill", lambda c, o: o.killer_named),
     "work saved": (lambda c: c.script == BEHIND_A_SHELL, lambda c, o: o.saved),

@@ -57,16 +57,21 @@ STARTER_LOG_NAME_APPEND = JobId
 MAX_DEFAULT_LOG = 100 Mb
 """
 
-# On a busy guest a short job can be over before its supervisor has published the start, which is
-# when sampling begins. The starter has that value at first, and after an update the shadow.
-AWAIT_START = """
-has_start() { /usr/libexec/condor/condor_chirp $1 ChirpSupervisedRun 2>&1 | grep -qx '[0-9]*'; }
-await_sampling() { until has_start get_job_attr_delayed || has_start get_job_attr; do :; done; }
-await_shadow() { until has_start get_job_attr; do sleep 1; done; }
-""".lstrip()
+# On a busy guest a short job can be over before its supervisor has reported the start, which is
+# when sampling begins. The service answers that report by lowering our parent's OOM score, and the
+# shadow hears of it with the starter's next update.
+AWAIT_START = """\
+shadow_knows() { /usr/libexec/condor/condor_chirp get_job_attr ChirpSupervisedRun | grep -q ^1; }
+service_knows() { read score </proc/$PPID/oom_score_adj; [ $score = 0 ]; }
+await_shadow() { until shadow_knows; do read -t 1 <>/run/silence; done; true; }
+await_sampling() {
+    if [ -e /run/condor-hooks ]; then until service_knows; do read -t 0.2 <>/run/silence; done
+    else await_shadow; fi; true
+}
+"""
 _PERSONAL_HOME = "/home/alice/condor"
 EXECUTED, EVICTED, TERMINATED, SHADOW_EXCEPTION, ABORTED, HELD = 1, 4, 5, 7, 9, 12
-FIRST_UPDATE, SUSPENDED, RECONNECTED = 6, 10, 23
+FIRST_UPDATE, SUSPENDED, RELEASED, RECONNECTED = 6, 10, 13, 23
 
 
 def personal_config(home):

@@ -40,12 +40,14 @@ def test_a_stalled_schedd_does_not_delay_the_signal(pool):
     waits = f'#!/bin/sh\n[ $# = 0 ] || until [ -e {folder}/stalled ]; do sleep 1; done\nexec {wrapper}.real "$@"\n'
     # With a trap, the shell's child gets the signal from the supervisor's loop, a second later.
     with pool.replaced("job-wrapper", waits):
-        job = pool.submit("again && exit; trap : TERM; await_sampling; saver $CASE", folder=folder)
+        job = pool.submit("again && exit; trap : TERM; saver $CASE", folder=folder)
         job.wait_for_event(EXECUTED, FIRST_UPDATE, count=2)
         pool.sh("kill -STOP $(pgrep -x condor_schedd)")
         try:
             job.touch("stalled")
             job.wait_for_file("ready")
+            supervisor = job.pids()["condor-hooks"]
+            job.wait(lambda: int(pool.sh(f"ps -o nlwp= -p {supervisor}")) > 1, "its first update")
             pool.sh("condor_vacate -addr $(head -1 $(condor_config_val STARTD_ADDRESS_FILE))")
             assert job.wait_for_file("signals") == "TERM\n"  # while the schedd is still stalled
         finally:

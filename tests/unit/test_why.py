@@ -120,6 +120,19 @@ def test_a_lost_supervisor_is_recognised_by_the_history_alone():
     assert about.evidence["Memory"].startswith("peak last reported 300 MB")
 
 
+@pytest.mark.parametrize(
+    ("code", "standing", "exit_class"),
+    [(1025, "stopped", "Evicted"), (1013, "stopped", "Evicted"), (1008, "lost", "Unknown")],
+)
+def test_a_run_that_htcondor_chose_to_end_has_not_lost_its_supervisor(code, standing, exit_class):
+    about = Explanation(job(ads.NO_VERDICT, JobStatus=1, VacateReasonCode=code))
+    assert (about.runs.standing, about.exit_class, about.is_verified) == (
+        standing,
+        exit_class,
+        False,
+    )
+
+
 def test_a_job_that_ran_without_us_shows_what_htcondor_knows():
     about = Explanation(job(ExitBySignal=True, ExitSignal=9, MemoryUsage=700))
     assert "Not known: who sent a signal" in about.account[1]
