@@ -6,6 +6,7 @@ import calendar
 import re
 from typing import NamedTuple
 
+from condor_hooks.condor import vacates
 from condor_hooks.reporting.jobad import JobAd
 from condor_hooks.reporting.wording import utc_stamp
 from condor_hooks.verdict import history, rules
@@ -24,10 +25,6 @@ ATTRIBUTES = (
     "ChirpExitClass", "ChirpExitRun", "ChirpSupervisedRun", "ChirpGuardedRun", "ChirpExitHistory",
     "VacateReasonCode",
 )  # fmt: skip
-
-# Those of HTCondor's vacate codes that are its own decision to end a run: a policy, a command, the
-# startd's shutdown, drain or preemption, and a checkpoint on a claim that was closing.
-_DELIBERATE_VACATES = {1000, 1001, 1004, 1010, 1011, *range(1013, 1020), 1022, 1023, 1025}
 
 _STAMP = re.compile(
     r"(2[01]\d\d)-(0[1-9]|1[0-2])-([0-2]\d|3[01])T([01]\d|2[0-3]):([0-5]\d):([0-5]\d)Z", re.A
@@ -79,7 +76,7 @@ class Runs:
             self.standing, self.exit_class = JUDGED, _known_class(job.text("ChirpExitClass"))
         elif job.is_running:
             self.standing = RUNNING
-        elif self.is_supervised and job.integer("VacateReasonCode") in _DELIBERATE_VACATES:
+        elif self.is_supervised and job.integer("VacateReasonCode") in vacates.DELIBERATE:
             self.standing, self.exit_class = STOPPED, rules.EVICTED
         elif self.is_supervised:
             self.standing, self.exit_class = LOST, rules.UNKNOWN

@@ -6,6 +6,7 @@ starter for as long as the schedd takes to answer, and a blocked starter cannot 
 
 from __future__ import annotations
 
+from condor_hooks.condor import vacates
 from condor_hooks.condor.chirp import Chirp, ChirpError
 from condor_hooks.supervisor.context import Context
 from condor_hooks.verdict import rules
@@ -30,6 +31,11 @@ class Publisher:
         self.history = History(
             job.text("ChirpExitHistory"), context.machine.text("Machine"), context.run
         )
+        # A checkpoint that requeues the job, or a hard kill, leaves the run without a verdict.
+        # The schedd deletes its VacateReasonCode before the next, so we compare its counts.
+        self._vacates = vacates.deliberate_count(job)
+        if self._vacates > (job.integer("ChirpEarlierVacates") or 0):
+            self.history.settle(job.integer("JobLastStartDate") or 0, rules.EVICTED)
         self._latest: dict[str, Value] = {}
         self._about_run: dict[str, Value] = {}
         self._in_queue: dict[str, Value] = {}
@@ -84,6 +90,7 @@ class Publisher:
             "ChirpSupervisorError": error or None,
             "ChirpGuardedRun": self._context.run if guarded else None,
             "ChirpSupervisedRun": self._context.run,
+            "ChirpEarlierVacates": self._vacates or None,
         }
         self.later({"ChirpExitRun": None, **running.attributes(), **self._about_run})
 

@@ -33,6 +33,8 @@ NUM_CPUS = {CPUS}
 MEMORY = 65536
 MODIFY_REQUEST_EXPR_REQUESTMEMORY = RequestMemory
 CLAIM_WORKLIFE = 0
+# Or, since each claim is closing from the start, every checkpoint would requeue its job.
+CHECK_REACTIVATE_AFTER_CHECKPOINT = false
 RUNBENCHMARKS = false
 MACHINE_RESOURCE_INVENTORY_GPUs =
 ENABLE_URL_TRANSFERS = false

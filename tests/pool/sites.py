@@ -22,6 +22,7 @@ CONDOR_HOOKS_UPDATE_INTERVAL = 3600
 CONDOR_HOOKS_POLICY_WAIT = 200
 POLLING_INTERVAL = 2
 """
+NAMED_SCHEDD = "SCHEDD_NAME = submit@node1\n"  # which needs no DNS
 NO_SWAP = "DISABLE_SWAP_FOR_JOB = true\n"
 CHECKPOINTS_WHEN_READY = "PERIODIC_CHECKPOINT = TARGET.ChirpCheckpointMe =?= true\n"
 HOLDS_ON_ANY_PREEMPTION = """
@@ -97,7 +98,7 @@ echo 'STARTER.USER_JOB_WRAPPER = /etc/condor-hooks/slices' >/etc/condor/config.d
 
 _ALL = (
     Site("nested", execute="--no-service", config=QUICK_UPDATES + WORKLOADS),
-    Site("nested-service", config=NO_UPDATES + HOLDS_ON_ANY_PREEMPTION),
+    Site("nested-service", config=NO_UPDATES + HOLDS_ON_ANY_PREEMPTION + NAMED_SCHEDD),
     Site(
         "managed-v2",
         execute="--profile managed",

@@ -38,7 +38,7 @@ def test_a_sound_node_passes(pool):
 @on("nested-service")
 @alone
 def test_an_ordinary_user_sends_them_through_a_named_schedd(pool):
-    assert _trials(pool, "--schedd node1", "bob")[1] == SOUND
+    assert _trials(pool, "--schedd submit@node1", "bob")[1] == SOUND
 
 
 @on("nested-service")

@@ -3,7 +3,7 @@
 import json
 
 from condor_hooks.condor import versions
-from tests.guest.pool import EVICTED, EXECUTED, FIRST_UPDATE
+from tests.guest.pool import EXECUTED, FIRST_UPDATE
 from tests.pool import expect
 from tests.pool.needs import needs
 from tests.pool.sites import alone, on
@@ -71,22 +71,18 @@ def test_remote_updates_leave_the_first_start_date_alone(pool):
 @alone
 def test_a_checkpoint_that_requeues_the_job_is_no_lost_supervisor(pool):
     needs(pool, versions.CHECKPOINT_CAN_REQUEUE)
-    job = pool.submit(
-        "again && exit; await_shadow; echo >$CASE/ready; await go; exit 85",
-        extra="checkpoint_exit_code = 85",
-    )
-    job.wait_for_file("ready")
-    with pool.configured("MAXJOBRETIREMENTTIME = 3600\n"):
-        pool.sh("condor_drain -graceful slot1@node1")
-        try:
-            job.touch("go")
-            job.wait_for_event(EVICTED)
-            job.wait_for_ad(lambda ad: ad.get("VacateReasonCode") == 1025, "the requeue")
-            (told,) = json.loads(job.command("condor-hooks why", "--json"))["jobs"]
-        finally:
-            pool.run("condor_drain -cancel slot1@node1")
+    with pool.configured("CHECK_REACTIVATE_AFTER_CHECKPOINT = true\n"):
+        job = pool.submit(
+            "again && exit; await_shadow; exit 85",
+            extra="checkpoint_exit_code = 85\nrequirements = isUndefined(VacateReasonCode) || MY.GoOn",
+        )
+        job.wait_for_ad(
+            lambda ad: (ad["JobStatus"], ad.get("VacateReasonCode")) == (1, 1025), "the requeue"
+        )
+    (told,) = json.loads(job.command("condor-hooks why", "--json"))["jobs"]
+    job.command("condor_qedit", "GoOn true")
     assert (told["headline"], told["standing"]) == ("was stopped by HTCondor", "stopped")
-    expect.verdict(job.finished(), "Exited")
+    assert expect.history(job.finished()) == ["Evicted", "Exited"]
 
 
 @on("bare")

@@ -1,7 +1,12 @@
+from types import SimpleNamespace
+
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_hooks.condor import ads
+from condor_hooks.condor.ads import Ad
+from condor_hooks.supervisor.publisher import Publisher
 from condor_hooks.verdict import history, rules
 from condor_hooks.verdict.history import History
 from tests.unit.strategies import hostile_text
@@ -42,3 +47,24 @@ def test_no_stored_text_or_host_name_spoils_the_new_entry(stored, host, run):
     entries = history.parse(History(stored, host, run).ending_with("Exited"))
     assert entries[-1][0] == "Exited"
     assert entries[-1][2].endswith("Z")
+
+
+@pytest.mark.parametrize(
+    ("counts", "seen_before", "last_run", "exit_class"),
+    [
+        ("[ SuccessfulCheckpoint = 1 ]", "undefined", 60, "Evicted"),
+        ("[ ShadowException = 4; StartdShutdown = 2 ]", 1, 60, "Evicted"),
+        ("[ ReconnectFailed = 1; SuccessfulCheckpoint = 1 ]", 1, 60, "Unknown"),
+        ("[ SuccessfulCheckpoint = 1 ]", "undefined", 90, "Unknown"),
+        ("undefined", "undefined", 60, "Unknown"),
+    ],
+)
+def test_a_run_that_htcondor_chose_to_end_is_settled_by_the_next(
+    counts, seen_before, last_run, exit_class
+):
+    job = Ad(
+        f"NumVacatesByReason = {counts}\nChirpEarlierVacates = {seen_before}\n"
+        f'JobLastStartDate = {last_run}\nChirpExitHistory = "Unknown n 1970-01-01T00:01:00Z"'
+    )
+    publisher = Publisher(SimpleNamespace(job=job, machine=Ad(), run=120), chirp=None)
+    assert str(publisher.history) == f"{exit_class} n 1970-01-01T00:01:00Z"

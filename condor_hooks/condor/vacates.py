@@ -1,0 +1,30 @@
+"""HTCondor's own record of why a run ended early. The codes are those of condor_holdcodes.h."""
+
+from __future__ import annotations
+
+from condor_hooks.condor.ads import Ad
+
+# Where HTCondor chose to end the run, as against losing it. The name counts in NumVacatesByReason.
+DELIBERATE = {
+    1000: "JobPolicyVacate",
+    1001: "SystemPolicyVacate",
+    1004: "UserVacateJob",
+    1010: "StartdVacateCommand",
+    1011: "StartdPreemptExpression",
+    1013: "StartdShutdown",
+    1014: "StartdDraining",
+    1015: "StartdCoalesce",
+    1016: "StartdHibernate",
+    1017: "StartdReleaseCommand",
+    1018: "StartdPreemptingClaimRank",
+    1019: "StartdPreemptingClaimUserPrio",
+    1022: "ScheddVacate",
+    1023: "JobRemoved",
+    1025: "SuccessfulCheckpoint",
+}
+
+
+def deliberate_count(job: Ad) -> int:
+    """Over all of the job's runs so far; 0 where the schedd is too old to count them."""
+    counts = Ad(job.expression("NumVacatesByReason").strip("[]").replace(";", "\n"))
+    return sum(counts.integer(name) or 0 for name in DELIBERATE.values())
