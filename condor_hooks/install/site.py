@@ -85,8 +85,5 @@ class Site:
     @cached_property
     def user_namespace_harm(self) -> str:
         """Why every job here has something to lose in a user namespace; "" if not."""
-        if not self.has_condor:
-            return ""  # This is not the machine that will run them.
-        if self.knob("SEC_CREDENTIAL_DIRECTORY_KRB"):
-            return "the node uses Kerberos"
-        return userns.harm_on_this_node()
+        # Without HTCondor, this is not the machine that will run them.
+        return userns.harm_on_this_node() if self.has_condor else ""

@@ -96,8 +96,10 @@ class ExitGate:
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
 
         def become_gate() -> None:
-            os.closerange(3, theirs.fileno())
-            os.closerange(theirs.fileno() + 1, os.sysconf("SC_OPEN_MAX"))
+            # Above all the service's lock, and its end of our socket.
+            for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, theirs.fileno()}:
+                with suppress(OSError):  # the one that listed them
+                    os.close(fd)
             _Tracer(theirs).run()
 
         with theirs:

@@ -25,6 +25,7 @@ from condor_hooks.verdict.verdict import Verdict
 
 FORMAT = 1
 _MOST_REMEMBERED = 1000
+_LATEST_RUN = 2**34  # A job can send any number, and a larger one would be no date.
 _MOST_AT_ONCE = 64  # One `pkill` can end every job on the node.
 _UNTRACEABLE = "the node service cannot trace supervisors"
 
@@ -80,9 +81,9 @@ def verdict_on(introduction: Ad, known: dict[str, Value]) -> Verdict | None:
         notes=("Its supervisor was killed with it.",),
     )
     nodelink.merge_into(evidence, Ad(format_ad(known)))
-    if not evidence.sender and not evidence.oom_causes:
-        return None
     run = introduction.integer("Run") or 0
+    if not (evidence.sender or evidence.oom_causes) or not 0 < run < _LATEST_RUN:
+        return None
     history = History(introduction.text("History"), introduction.text("Machine"), run)
     return Verdict(evidence, rules.Wishes(), history)
 
@@ -132,9 +133,10 @@ class LostSupervisors:
     def on_news_from_gate(self) -> None:
         for word, thread in self._gate.news():
             watched = self._watched.pop(thread, None)
-            if word == exitgate.UNTRACEABLE and _UNTRACEABLE not in self._witness.blind:
-                self._witness.blind.append(_UNTRACEABLE)
-            elif word == exitgate.KILLED and not (watched and self._judge(thread, watched)):
+            # The latest attempt counts, since a job can make its own supervisor untraceable.
+            others = [gap for gap in self._witness.blind if gap != _UNTRACEABLE]
+            self._witness.blind = others + [_UNTRACEABLE] * (word == exitgate.UNTRACEABLE)
+            if word == exitgate.KILLED and not (watched and self._judge(thread, watched)):
                 self._gate.release(thread)
 
     def _judge(self, thread: int, watched: _Watched) -> bool:

@@ -177,6 +177,7 @@ class Node:
             supervisor = procfs.process(job.supervisor[0])
             if not supervisor or supervisor.exiting or not is_alive(job.starter):
                 self.finish(job)
+        self.chirp_relay.forget_the_gone()
         running = {job.starter for job in self.jobs}
         for starter in (self.tree.slots() | set(self._allowances)) - running:
             if not is_alive(starter):
@@ -186,7 +187,6 @@ class Node:
 
     def _clear_slot(self, starter: tuple[int, int]) -> None:
         self._allowances.pop(starter, None)
-        self.chirp_relay.forget(starter)
         for cgroup in self.tree.slot_cgroups(starter):
             self.unkillables.take(cgroup.all_pids())
             cgroup.remove()

@@ -10,6 +10,7 @@ import psutil
 
 from condor_hooks.condor.ads import Ad
 from condor_hooks.condor.chirp import Chirp, ChirpError
+from condor_hooks.kernel.procfs import is_alive
 
 # A backslash at the end would join two lines into one.
 _OUR_KINDS = re.compile(r"(set_job_attr(_delayed)? Chirp\w+|ulog) ([^\\]|\\.)*")
@@ -59,8 +60,8 @@ class ChirpRelay:
             outcome.result()
         return current is request
 
-    def forget(self, starter: tuple[int, int]) -> None:
-        self._under_way.pop(starter, None)
+    def forget_the_gone(self) -> None:
+        self._under_way = {s: sent for s, sent in self._under_way.items() if is_alive(s)}
 
 
 def _pass_on(starter: tuple[int, int], request: Ad) -> None:

@@ -24,14 +24,19 @@ def hand_over_core_file(job: Job) -> None:
             pass  # The node names core files in another way.
 
 
-def act_out(status: int, status_file: str = "") -> NoReturn:
-    """End with this wait status. PID 1 cannot; the starter then reads it from `status_file`."""
+def write_status(status: int, status_file: str) -> None:
+    """PID 1 cannot die by its own signal, so the starter reads its wait status from a file."""
     if status_file:
         try:
             with open(status_file, "w") as file:
                 file.write(f"Exited: {status}\n")
         except OSError:
             pass  # The starter reports that itself.
+
+
+def act_out(status: int, status_file: str = "") -> NoReturn:
+    """End with this wait status."""
+    write_status(status, status_file)
     if os.WIFSIGNALED(status):
         libc.prctl(libc.PR_SET_DUMPABLE, 0)  # Python's core file would replace the job's
         signals.die_by(os.WTERMSIG(status))

@@ -80,6 +80,8 @@ class Wrapper:
         if os.getpid() == 1 and files.basename(command[0]) == "condor_pid_ns_init":
             self._status_file = self._inherited.variable("_CONDOR_PID_NS_INIT_STATUS_FILENAME")
             command = command[1:]  # We are the init.
+            # In case we are killed. A starter that finds no status has the job run again.
+            ending.write_status(signal.SIGKILL, self._status_file)
         self._job.command = self._site_wrapper + command
         no_namespace_because = self._settings.no_namespace_because
         if files.basename(command[0]) in _CONTAINER_RUNTIMES:

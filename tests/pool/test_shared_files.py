@@ -23,7 +23,7 @@ def _edit_a_colleagues_file(pool, data, **options):
     )
     job = pool.submit(f"data={data}; {EDITS}", **options)
     ad = job.finished()
-    assert (ad["ExitCode"], job.file("err"), pool.guest.read(data)) == (0, "", "new\n")
+    assert (ad["ExitCode"], job.file("err"), pool.sh(f"cat {data}", "alice")) == (0, "", "new\n")
     for suffix in ("", ".a", ".p", ".set"):
         assert pool.sh(f"getfacl -c {data}{suffix}", "alice") == COLLEAGUE + "\n"
     return ad["ChirpIsolation"]

@@ -33,6 +33,7 @@ def test_a_killer_is_named_with_its_unit(pool):
     pool.sh(f"systemd-run --unit=session-reset bash -c '/bin/kill -9 {victims}; sleep 20'")
     ad = job.finished()
     expect.verdict(ad, "ExternalKill", ExitVerified=True)
+    expect.exit_signal(ad, 9)
     assert ", root, in session-reset.service" in ad["ChirpKilledBy"]
 
 

@@ -101,7 +101,13 @@ def test_the_verdict_on_a_lost_supervisors_job(known, exit_class):
 
 
 def test_without_a_sender_an_eviction_is_not_called_a_kill():
-    assert lostsupervisors.verdict_on(Ad(), {"Blind": "no tracefs"}) is None
+    assert lostsupervisors.verdict_on(Ad("Run = 60"), {"Blind": "no tracefs"}) is None
+
+
+@pytest.mark.parametrize("run", [-1, 10**30, '"soon"'])
+def test_a_run_that_is_no_date_gets_no_verdict(run):
+    known = {"Origin": "outside", "Sender": "kill"}
+    assert lostsupervisors.verdict_on(Ad(f"Run = {run}"), known) is None
 
 
 # As version 0.2.0 wrote it. Every later release must still read it.
