@@ -119,11 +119,13 @@ def table(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--guests", type=int, choices=(1, 2), default=2, help="at a time")
+    parser.add_argument("--only", default="", help='the guests with this in their name, as "v2"')
     options = parser.parse_args()
+    sites = [site for site in SITES if options.only in site.name]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.guests) as guests:
         built = image.build(folder)
-        played = guests.map(lambda site: play_all(built, site, folder), SITES)
-        results = {site.name: outcomes for site, outcomes in zip(SITES, played)}
+        played = guests.map(lambda site: play_all(built, site, folder), sites)
+        results = {site.name: outcomes for site, outcomes in zip(sites, played)}
     Console(width=140).print(table(results))
 
 
