@@ -116,7 +116,8 @@ class Requests:
         job = self._own_job(request)
         if not job.main:
             self._node.witness.catch_up()
-            job.main = self._member(job, request.ad.integer("Main"))
+            main = self._member(job, request.ad.integer("Main"))
+            job.main = main or self._node.witness.killed_child(job)
             job.init = self._member(job, request.ad.integer("Init"))
             job.tag = request.ad.integer("Tag")
             job.was_unwatched |= request.ad.flag("Late")

@@ -145,12 +145,21 @@ class Witness:
         signalled = any(target == pid for target, _ in job.signals)
         return bool(kin and kin.job is job) or signalled or pid in job.oom_victims
 
+    def killed_child(self, job: NodeJob) -> int:
+        """The main process, where the supervisor's PID for it meant nothing once it had died, as
+        in the starter's PID namespace; 0 if no child of the supervisor was killed."""
+        killed = (self.lineage.get(pid) for pid in (*(p for p, _ in job.signals), *job.oom_victims))
+        children = (k for k in killed if k and k.parent and k.parent.pid == job.supervisor[0])
+        return next((kin.pid for kin in children if not kin.alive), 0)
+
     @property
     def reads_kernel_log(self) -> bool:
         return self._log is not None
 
     def testimony(self, job: NodeJob, number: int | None) -> dict[str, Value]:
-        """What we know of a job that the signal `number` ended."""
+        """What we know of a job that the signal `number` ended. Call `catch_up` first."""
+        # A sender that was exiting during that call has left its name in the trace only since.
+        self.catch_up()
         told: dict[str, Value] = {
             "Escaped": job.escaped,
             "OomKills": len(job.oom_victims),

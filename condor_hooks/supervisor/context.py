@@ -5,7 +5,6 @@ from __future__ import annotations
 import posix as os
 
 from condor_hooks.condor.ads import Ad
-from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor import adminlog
 
 TYPE_CHECKING = False
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
     from condor_hooks.condor.tools import Tools
 
 NESTED, MANAGED, UNPRIVILEGED = "nested", "managed", "unprivileged"
-STARTER_DIED = signal.SIGRTMAX  # what we have the kernel send us then
 _VERDICT_GIVEN = "verdict"
 _NOTE_ATTRIBUTE = "user.condor_hooks"
 

@@ -44,6 +44,16 @@ def act_out(status: int, status_file: str = "") -> NoReturn:
     os._exit(os.WEXITSTATUS(status))
 
 
+def die_by_sigkill() -> NoReturn:
+    """For real, even as PID 1, which only the kernel can kill: at its hard limit of CPU time."""
+    import resource
+
+    signals.die_by(signal.SIGKILL)
+    resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
+    while True:
+        pass
+
+
 def make_starter_give_up(error_file: str, why: str) -> None:
     """Have the job requeued without the policy's help; a plain exit would complete it.
 

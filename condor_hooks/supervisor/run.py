@@ -92,7 +92,9 @@ class Run:
         if cgroup:
             cgroup.release()
         self._conclude(verdict, watch)
-        return signal.SIGKILL if self._leaves_hold_to_starter(verdict) else status
+        if self._leaves_hold_to_starter(verdict):
+            ending.die_by_sigkill()
+        return status
 
     def _outlives_us(self, evidence: Evidence) -> bool:
         """As the init of a PID namespace, we cannot finish exiting before all in it have."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import posix as os
+
 from condor_hooks.condor.ads import Ad
 from condor_hooks.kernel import files, signals
 from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor import supervision
-from condor_hooks.supervisor.context import STARTER_DIED, Context
+from condor_hooks.supervisor.context import Context
 from condor_hooks.supervisor.supervision import Supervision
 
 TYPE_CHECKING = False
@@ -48,13 +50,18 @@ class Starter(supervision.Surroundings):
     def checkpoint_signal_also_stops(self) -> bool:
         return self._checkpoint_signal in self._stop_signals
 
+    def is_gone(self) -> bool:
+        """Whoever kills HTCondor's systemd unit misses a job in the node service's cgroups.
+
+        Rejected: PR_SET_PDEATHSIG. A starter dies as the user `condor`, who may not signal us.
+        """
+        return os.getppid() != self._pid
+
     def meaning_of(self, number: int, sender_pid: int, sender_uid: int) -> str:
         if number == signal.SIGCONT:
             return supervision.NOT_OURS  # The end of a suspension reaches the whole tree.
         if sender_pid != self._pid or (not self.is_visible and sender_uid != 0):
             return supervision.FOREIGN
-        if number == STARTER_DIED:
-            return supervision.ABANDONED
         if number == self._checkpoint_signal and not self._slot_is_being_vacated(number):
             return supervision.CHECKPOINT
         if self.is_visible or number in self._stop_signals:

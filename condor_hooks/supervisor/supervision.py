@@ -20,7 +20,6 @@ from condor_hooks.verdict.evidence import Evidence, Sender
 STOP = "stop"
 CHECKPOINT = "checkpoint"
 FOREIGN = "foreign"
-ABANDONED = "abandoned"  # the starter has died
 NOT_OURS = "not ours"  # the job has had it too, or it concerns us alone
 
 _TICK_S = 10.0
@@ -37,6 +36,9 @@ class Surroundings:
 
     def meaning_of(self, number: int, sender_pid: int, sender_uid: int) -> str:
         return NOT_OURS if number == signal.SIGCONT else FOREIGN
+
+    def is_gone(self) -> bool:
+        return False
 
     def grace_s(self) -> float:
         return _FOREIGN_GRACE_S
@@ -72,7 +74,10 @@ class Supervision:
         self._status: int | None = None
         self.stop_signal: int | None = None
         self.starter_has_signalled = False
-        self.starter_is_gone = False
+
+    @property
+    def starter_is_gone(self) -> bool:
+        return self._around.is_gone()
 
     def run(self) -> Evidence:
         while self.job.status is None and not self._must_end_job():
@@ -172,8 +177,7 @@ class Supervision:
             self._senders[number] = Sender(facts.FROM_OUTSIDE, "the terminal")
             return
         meaning = self._around.meaning_of(number, sender_pid, sender_uid)
-        self.starter_is_gone |= meaning == ABANDONED
-        if meaning in (NOT_OURS, ABANDONED):
+        if meaning == NOT_OURS:
             return
         tree = self.job.processes()
         if meaning == FOREIGN:

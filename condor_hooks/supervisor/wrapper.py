@@ -13,7 +13,7 @@ from condor_hooks.kernel import files, libc, procfs
 from condor_hooks.kernel.cgroups import Cgroup
 from condor_hooks.kernel.signals import signal
 from condor_hooks.supervisor import adminlog, ending, jobcgroup
-from condor_hooks.supervisor.context import MANAGED, STARTER_DIED, Context, Installation
+from condor_hooks.supervisor.context import MANAGED, Context, Installation
 from condor_hooks.supervisor.inheritance import Inheritance
 from condor_hooks.supervisor.job import Job, NotIsolated
 from condor_hooks.supervisor.settings import Settings, SettingsReader, is_supervised
@@ -72,8 +72,6 @@ class Wrapper:
         self._find_site_wrapper()
         if not self._is_main_job or not is_supervised(self._context):
             return self._step_aside()
-        # Whoever kills HTCondor's systemd unit misses a job in the service's cgroups.
-        libc.prctl(libc.PR_SET_PDEATHSIG, STARTER_DIED)
         reader = SettingsReader(self._context)
         self._settings = reader.read()
         command = self._arguments
@@ -191,7 +189,6 @@ class Wrapper:
 
     def _step_aside(self) -> int:
         """Execute the command with nothing of ours around it."""
-        libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL if self._managed else 0)
         self._register(supervised=False)
         self._job.command = self._site_wrapper + self._arguments
         try:

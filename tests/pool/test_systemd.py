@@ -59,3 +59,13 @@ def test_killing_the_unit_ends_the_jobs_in_our_cgroups(pool):
         _wait_until_back(pool)
     for job in jobs:
         expect.ran_again(job)
+
+
+@on("systemd-nfs")
+@alone
+def test_a_job_that_cannot_see_its_starter_ends_when_the_killed_unit_is_back(pool):
+    job = _running_job(pool)
+    pool.sh("systemctl kill -s KILL condor; systemctl restart condor")
+    _wait_until_back(pool)
+    wait_for(lambda: pool.run("pgrep -x hog").returncode, "the job's end")
+    expect.ran_again(job)

@@ -8,6 +8,8 @@ from tests.pool import expect
 from tests.pool.needs import needs
 from tests.pool.sites import alone, on
 
+# Without the second knob the starter writes to a descriptor that it never opened, and may abort.
+NO_NETWORKING = "NO_JOB_NETWORKING = true\nUSE_PID_NAMESPACES = true\n"
 OFFLINE = "want_job_networking = false"
 HAS_NO_NETWORK = "[ $(ip -o link show up | wc -l) = 0 ] || exit; "
 
@@ -16,7 +18,7 @@ HAS_NO_NETWORK = "[ $(ip -o link show up | wc -l) = 0 ] || exit; "
 @alone
 def test_without_a_network_the_service_passes_the_verdict_on(pool):
     needs(pool, versions.CAN_CUT_OFF_NETWORK)
-    with pool.configured("NO_JOB_NETWORKING = true\n"):
+    with pool.configured(NO_NETWORKING):
         oom = pool.submit(f"{HAS_NO_NETWORK}hog 100", extra=OFFLINE)
         exits = pool.submit(f"{HAS_NO_NETWORK}exit 3", extra=OFFLINE)
         expect.held_for_memory(oom, OomVictim="hog")
@@ -30,7 +32,7 @@ def test_without_a_network_the_service_passes_the_verdict_on(pool):
 @alone
 def test_without_a_network_or_the_service_htcondor_holds(pool):
     needs(pool, versions.CAN_CUT_OFF_NETWORK)
-    with pool.configured("NO_JOB_NETWORKING = true\n"):
+    with pool.configured(NO_NETWORKING):
         pool.wait_for_machine("CondorHooksStarterHoldsOnOom", True)
         job = pool.submit(f"{HAS_NO_NETWORK}hog 100; exit 0", extra=OFFLINE)
         assert (job.held()["HoldReasonCode"], job.runs) == (34, 1)

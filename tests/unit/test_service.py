@@ -1,5 +1,6 @@
 """The node service's logic, without root and without the service."""
 
+import itertools
 import json
 import os
 import struct
@@ -217,3 +218,28 @@ def test_stored_jobs_are_read_whole_and_a_broken_file_costs_no_other(tmp_path):
     (loaded,) = jobs
     jobs.save(loaded)
     assert json.loads((tmp_path / "10-1.json").read_text()) == FORMAT_1
+
+
+def witness_of(tmp_path, monkeypatch, events, traces):
+    """Each source gives its readings in turn, and then nothing."""
+    sources = {"ProcEvents": (events, []), "Tracer": (traces, ([], {})), "KernelLog": ([], [])}
+    for source, (readings, nothing) in sources.items():
+        read = Mock(side_effect=itertools.chain(readings, itertools.repeat(nothing)))
+        monkeypatch.setattr(witness, source, Mock(return_value=Mock(read=read)))
+    watcher, ours = witness.Witness(Jobs(tmp_path), None), job()
+    ours.supervisor = procfs.process(os.getpid()).identity
+    watcher.enrol(ours)
+    watcher.catch_up()
+    return watcher, ours
+
+
+def test_a_killer_that_exits_between_two_readings_is_named_and_so_is_its_victim(
+    tmp_path, monkeypatch
+):
+    main, killer = 2**23, 2**23 + 1
+    events = [[forks(os.getpid(), main), forks(1, killer), exits(main), exits(killer)]]
+    traces = [([tracing.SignalSent(1, killer, main, 9)], {}), ([], {killer: "tidy"})]
+    watcher, ours = witness_of(tmp_path, monkeypatch, events, traces)
+    ours.main = watcher.killed_child(ours)
+    assert ours.main == main
+    assert watcher.testimony(ours, 9)["Sender"].startswith("tidy")
