@@ -47,6 +47,7 @@ class Run:
         self._has_idle_thread = False
         self._was_heard = False
         self._next_report = 0.0
+        self._background: Background  # once the job has been forked
 
     @property
     def _isolation(self) -> str:

@@ -187,6 +187,8 @@ class Supervision:
                 return  # `kill 0` in a job that shares our process group
         else:
             self.starter_has_signalled = True
+        if meaning == CHECKPOINT:  # A job that dies of it was not killed from outside.
+            self._senders[number] = Sender(facts.FROM_HTCONDOR, "condor_starter")
         first_stop = meaning == STOP and self.stop_signal is None
         if first_stop:
             self.stop_signal = number

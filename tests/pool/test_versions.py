@@ -87,21 +87,29 @@ def test_a_checkpoint_that_requeues_the_job_is_no_lost_supervisor(pool):
     assert expect.history(job.finished()) == ["Evicted", "Exited"]
 
 
+ONE_SIGNAL_FOR_BOTH = (
+    "+WantCheckpointSignal = true\n+SuccessCheckpointExitCode = 85\n"
+    "when_to_transfer_output = ON_EXIT_OR_EVICT"
+)
+
+
 @on("bare")
-@alone
-def test_an_eviction_by_the_checkpoint_signal_is_not_called_a_lost_supervisor(pool):
-    job = pool.submit(
-        "again && exit; await_shadow; saver $CASE 85",
-        extra="+WantCheckpointSignal = true\n+SuccessCheckpointExitCode = 85\n"
-        "when_to_transfer_output = ON_EXIT_OR_EVICT",
-    )
+def test_a_job_that_dies_of_its_checkpoint_signal_was_stopped_by_htcondor(pool):
+    job = pool.submit("saver $CASE 85; true", extra=ONE_SIGNAL_FOR_BOTH)
     job.wait_for_file("ready")
     job.command("condor_hold")
-    job.wait_for_file("saved")
-    job.wait(lambda: "EXITING" in job.starter_log(), "the run's end")
-    (told,) = json.loads(job.command("condor-hooks why", "--json"))["jobs"]
+    ad = job.wait_for_ad(lambda ad: "ChirpExitRun" in ad, "the verdict")
+    expect.verdict(ad, "Evicted", KillSignal=15)
     job.command("condor_rm")
-    assert told["headline"] == "was stopped by HTCondor"
+
+
+@on("bare")
+def test_an_eviction_that_passes_for_a_checkpoint_is_settled_by_the_next_run(pool):
+    needs(pool, versions.NO_TICKET_OF_EXECUTION)
+    job = pool.submit("again && exit; await_shadow; exec saver $CASE 85", extra=ONE_SIGNAL_FOR_BOTH)
+    job.wait_for_file("ready")
+    job.command("condor_vacate_job")
+    assert expect.history(expect.ran_again(job)) == ["Evicted", "Exited"]
 
 
 @on("nested")
