@@ -101,7 +101,7 @@ def _starter(node: Node) -> Iterator[Finding]:
     if interval.file != str(ours) and not soon_enough and not node.observes_only:
         yield _replaced(Status.WARNING, interval, ours, "a verdict can be too late for a hold")
     always = starter["STARTER_ALWAYS_HOLD_ON_OOM"]
-    if always.file != str(ours) and always.is_true and node.profile != MANAGED:
+    if always.file != str(ours) and always.is_true and not node.has_service:
         yield _replaced(Status.WARNING, always, ours, "the node's own OOM can hold a job")
     allowance = starter["CHIRP_DELAYED_UPDATE_MAX_ATTRS"]
     if allowance.number is not None and allowance.number < _OUR_CHIRP_ATTRIBUTES:

@@ -2,6 +2,7 @@
 
 import re
 
+from condor_hooks.condor import versions
 from tests.guest.machine import wait_for
 from tests.pool import expect
 from tests.pool.sites import alone, on
@@ -45,7 +46,12 @@ def test_the_job_sees_what_it_sees_without_us_and_survives_a_roll_back(pool):
         expect.exit_code(running.finished(), 4)
         # Installed, but the startd does not know yet: the job must keep its limit.
         pool.sh("condor-hooks configure execute --no-service")
-        assert pool.submit("hog 80").held()["HoldReasonCode"] == 34
+        greedy = pool.submit("hog 80")
+        if versions.HOLDS_ON_ANY_OOM_KILL.applies_to(pool.version):
+            assert greedy.held()["HoldReasonCode"] == 34
+        else:  # A later starter may requeue it instead; see docs/limits.md.
+            greedy.wait(lambda: re.search("out of memory|Code 34", greedy.file("log")), "its OOM")
+        greedy.command("condor_rm")
     finally:
         pool.sh("condor-hooks configure execute --no-service; condor_reconfig")
         pool.wait_for_machine("CondorHooksProfile", "nested")

@@ -72,7 +72,6 @@ def test_a_sound_configuration_has_no_problem(tmp_path, how):
         ("STARTER.CGROUP_MEMORY_LIMIT_POLICY = hard", "overrides", "critical", "room"),
         ("STARTD_ATTRS = Rack", "overrides", "critical", "$(STARTD_ATTRS)"),
         ("STARTER_UPDATE_INTERVAL = 300", "overrides", "warning", "too late"),
-        ("STARTER_ALWAYS_HOLD_ON_OOM = true", "overrides", "warning", "own OOM"),
         ("DAEMON_LIST = MASTER STARTD", "overrides", "warning", "service is not started"),
         ("JOB_TRANSFORM_NAMES = Site", "submit-overrides", "warning", "drops CondorHooks"),
         (HOOK, "hook-keywords", "warning", "configure execute --profile nested &&"),
@@ -103,6 +102,7 @@ def test_a_later_line(tmp_path, line, name, status, phrase):
         ({"cgroup_version": 0}, "controller", "critical", "cgroup_enable=memory"),
         ({"before": "use POLICY : HOLD_IF_MEMORY_EXCEEDED"}, "memory-policy", "warning", "10-site"),
         ({"before": "USER_JOB_WRAPPER = /etc/passwd"}, "site-wrapper", "critical", "cannot exec"),
+        ({"after": "STARTER_ALWAYS_HOLD_ON_OOM = true"}, "overrides", "warning", "own OOM"),
         ({**MANAGED, "after": "START = true"}, "overrides", "warning", "service is down"),
     ],
 )

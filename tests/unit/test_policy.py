@@ -86,14 +86,14 @@ def test_a_verdict_inside_chirp_delayed_attrs_counts_too(busy, update, wanted):
     assert [value_of(busy, "STARTD", knob, job, update) for knob in POLICY] == wanted
 
 
-@pytest.mark.parametrize("service", [True, False])
-def test_htcondor_keeps_its_oom_hold_for_jobs_that_can_tell_nobody(tmp_path, service):
-    config = configured(tmp_path, "NO_JOB_NETWORKING = true", service=service)
-    for subsystem, knob in (
-        ("STARTER", "STARTER_ALWAYS_HOLD_ON_OOM"),
-        ("STARTD", "CondorHooksStarterHoldsOnOom"),
-    ):
-        assert value_of(config, subsystem, knob) == (not service)
+@pytest.mark.parametrize(
+    ("site", "service", "holds"),
+    [("", False, False), ("NO_JOB_NETWORKING = true", False, True), ("", True, True)],
+)
+def test_htcondors_oom_hold_is_off_only_where_that_helps(tmp_path, site, service, holds):
+    config = configured(tmp_path, site, service=service)
+    assert value_of(config, "STARTER", "STARTER_ALWAYS_HOLD_ON_OOM") == holds
+    assert value_of(config, "STARTD", "CondorHooksStarterHoldsOnOom") == holds
 
 
 CUSTOM = "CGROUP_MEMORY_LIMIT_POLICY = custom\nCGROUP_HARD_MEMORY_LIMIT_EXPR = 2 * TARGET.Wish"
