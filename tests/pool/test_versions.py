@@ -3,6 +3,7 @@
 import json
 
 from condor_hooks.condor import versions
+from tests.guest.machine import wait_for
 from tests.guest.pool import EXECUTED, FIRST_UPDATE
 from tests.pool import expect
 from tests.pool.needs import needs
@@ -33,7 +34,8 @@ def test_without_a_network_the_service_passes_the_verdict_on(pool):
 def test_without_a_network_or_the_service_htcondor_holds(pool):
     needs(pool, versions.CAN_CUT_OFF_NETWORK)
     with pool.configured(NO_NETWORKING):
-        pool.wait_for_machine("CondorHooksStarterHoldsOnOom", True)
+        holds = "condor_status -constraint PartitionableSlot -af CondorHooksStarterHoldsOnOom"
+        wait_for(lambda: pool.run(holds).stdout == "true\n", "the startd to have read that")
         job = pool.submit(f"{HAS_NO_NETWORK}hog 100; exit 0", extra=OFFLINE)
         assert (job.held()["HoldReasonCode"], job.runs) == (34, 1)
 
