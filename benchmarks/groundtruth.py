@@ -44,6 +44,8 @@ def _by_tool(tool):
 def _parent_runs_out(job):
     home = job.cgroup()
     slot = home.rsplit("/", 2)[0] if "/job-" in home else home
+    if slot.endswith(".scope"):  # a newer HTCondor, alone
+        slot = slot.rpartition("/")[0]
     v1 = job.pool.site.cgroups == "v1"
     limit = f"{slot}/../{'memory.limit_in_bytes' if v1 else 'memory.max'}"
     limit = job.pool.sh(f"realpath {limit}").strip()
