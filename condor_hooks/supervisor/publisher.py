@@ -34,8 +34,10 @@ class Publisher:
         # A checkpoint that requeues the job, or a hard kill, leaves the run without a verdict.
         # The schedd deletes its VacateReasonCode before the next, so we compare its counts.
         self._vacates = vacates.deliberate_count(job)
-        if self._vacates > (job.integer("ChirpEarlierVacates") or 0):
-            self.history.settle(job.integer("JobLastStartDate") or 0, rules.EVICTED)
+        self._starts = job.integer("NumJobStarts") or 0
+        no_run_between = self._starts == (job.integer("ChirpEarlierStarts") or 0) + 1
+        if no_run_between and self._vacates > (job.integer("ChirpEarlierVacates") or 0):
+            self.history.settle(job.integer("ChirpSupervisedRun") or 0, rules.EVICTED)
         self._latest: dict[str, Value] = {}
         self._about_run: dict[str, Value] = {}
         self._in_queue: dict[str, Value] = {}
@@ -90,6 +92,7 @@ class Publisher:
             "ChirpSupervisorError": error or None,
             "ChirpGuardedRun": self._context.run if guarded else None,
             "ChirpSupervisedRun": self._context.run,
+            "ChirpEarlierStarts": self._starts or None,
             "ChirpEarlierVacates": self._vacates or None,
         }
         self.later({"ChirpExitRun": None, **running.attributes(), **self._about_run})

@@ -24,7 +24,9 @@ POLLING_INTERVAL = 2
 """
 NAMED_SCHEDD = "SCHEDD_NAME = submit@node1\n"  # which needs no DNS
 NO_SWAP = "DISABLE_SWAP_FOR_JOB = true\n"
-CHECKPOINTS_WHEN_READY = "PERIODIC_CHECKPOINT = TARGET.ChirpCheckpointMe =?= true\n"
+CHECKPOINTS_WHEN_READY = """
+PERIODIC_CHECKPOINT = (TARGET.ChirpCheckpointMe ?: TARGET.ChirpDelayedAttrs.ChirpCheckpointMe) =?= true
+"""
 HOLDS_ON_ANY_PREEMPTION = """
 WANT_HOLD = true
 WANT_HOLD_REASON = "the site's own reason"

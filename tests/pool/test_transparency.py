@@ -28,7 +28,9 @@ def _portrait(pool):
     job = pool.submit(SELF_PORTRAIT, extra=HOSTILE)
     ad = job.finished()
     text = job.file("out") + job.file("err")
-    return ad, re.sub(r"(?<=dir_)\d+|(?<=slot1_)\d+|(?<=_CONDOR_ANCESTOR_)[\d=:]+", "N", text)
+    return ad, re.sub(
+        r"(?<=dir_)\d+|(?<=STARTER_PID=)\d+|(?<=slot1_)\d+|(?<=_CONDOR_ANCESTOR_)[\d=:]+", "N", text
+    )
 
 
 @on("nested")

@@ -50,21 +50,22 @@ def test_no_stored_text_or_host_name_spoils_the_new_entry(stored, host, run):
 
 
 @pytest.mark.parametrize(
-    ("counts", "seen_before", "last_run", "exit_class"),
+    ("counts", "seen_before", "starts", "exit_class"),
     [
-        ("[ SuccessfulCheckpoint = 1 ]", "undefined", 60, "Evicted"),
-        ("[ ShadowException = 4; StartdShutdown = 2 ]", 1, 60, "Evicted"),
-        ("[ ReconnectFailed = 1; SuccessfulCheckpoint = 1 ]", 1, 60, "Unknown"),
-        ("[ SuccessfulCheckpoint = 1 ]", "undefined", 90, "Unknown"),
-        ("undefined", "undefined", 60, "Unknown"),
+        ("[ SuccessfulCheckpoint = 1 ]", "undefined", 1, "Evicted"),
+        ("[ ShadowException = 4; StartdShutdown = 2 ]", 1, 1, "Evicted"),
+        ("[ ReconnectFailed = 1; SuccessfulCheckpoint = 1 ]", 1, 1, "Unknown"),
+        ("[ SuccessfulCheckpoint = 1 ]", "undefined", 2, "Unknown"),
+        ("undefined", "undefined", 1, "Unknown"),
     ],
 )
 def test_a_run_that_htcondor_chose_to_end_is_settled_by_the_next(
-    counts, seen_before, last_run, exit_class
+    counts, seen_before, starts, exit_class
 ):
     job = Ad(
         f"NumVacatesByReason = {counts}\nChirpEarlierVacates = {seen_before}\n"
-        f'JobLastStartDate = {last_run}\nChirpExitHistory = "Unknown n 1970-01-01T00:01:00Z"'
+        f"NumJobStarts = {starts}\nChirpSupervisedRun = 60\n"
+        'ChirpExitHistory = "Unknown n 1970-01-01T00:01:00Z"'
     )
     publisher = Publisher(SimpleNamespace(job=job, machine=Ad(), run=120), chirp=None)
     assert str(publisher.history) == f"{exit_class} n 1970-01-01T00:01:00Z"
