@@ -14,6 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import pytest
 
+from condor_hooks.condor import versions
 from tests.guest import image
 from tests.guest.pool import Pool
 from tests.pool.progress import LOGS, note
@@ -75,6 +76,7 @@ class Runner:
                 self.outcomes[item].set_exception(RuntimeError(f"{name} did not start: {error}"))
             return
         self._running.add(pool)
+        note(f"{name} is up, with HTCondor {versions.name(pool.version)}")
         try:
             with ThreadPoolExecutor(SIDE_BY_SIDE) as threads:
                 wait([threads.submit(self._run, i, pool) for i in items if not _is_alone(i)])
