@@ -9,8 +9,8 @@ import subprocess
 import sys
 import time
 
+from condor_hooks.agreements.settings import Settings
 from condor_hooks.supervisor.leftovers import SETTLE_S
-from condor_hooks.supervisor.settings import Settings
 
 COUNTS = (625, 1250, 2500, 5000)
 ROUNDS = 3

@@ -1,3 +1,3 @@
 """Supervise HTCondor jobs and put the true cause of death in the job ad."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from condor_hooks.checks.config import Config
 from condor_hooks.checks.finding import Finding, ok, unknown, warning
-from condor_hooks.checks.node import Node
+from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.checks.overrides import POLICY_MARK
 
 _SHOWN = 4
@@ -19,7 +19,7 @@ def _gist(config: Config, name: str) -> object:
     return POLICY_MARK in value if name in _SHARED_WITH_SITE else value.split()
 
 
-def _compare(node: Node, subsystem: str, names: list[str]) -> Finding:
+def _compare(node: ExaminedNode, subsystem: str, names: list[str]) -> Finding:
     daemon = subsystem.lower()
     done = node.site.tools.run("condor_config_val", f"-{daemon}", "-verbose", *names)
     running = Config(done.stdout, subsystem)
@@ -42,12 +42,12 @@ def _compare(node: Node, subsystem: str, names: list[str]) -> Finding:
     )
 
 
-def startd(node: Node) -> Iterator[Finding]:
+def startd(node: ExaminedNode) -> Iterator[Finding]:
     ours = [knob.name for knob in node.startd.matching(r"CondorHooks\w+")]
     names = ["LOG", "CONDOR_HOOKS_DIR", "CONDOR_HOOKS_NODE", *ours, *_SHARED_WITH_SITE]
     yield _compare(node, "STARTD", names)
 
 
-def schedd(node: Node) -> Iterator[Finding]:
+def schedd(node: ExaminedNode) -> Iterator[Finding]:
     lists = ["JOB_TRANSFORM_NAMES", "SYSTEM_PERIODIC_RELEASE_NAMES"]
     yield _compare(node, "SCHEDD", ["LOG", "CONDOR_HOOKS_FALSE_HOLD", *lists])

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from condor_hooks.agreements.installation import Profile
 from condor_hooks.checks.finding import Finding, Status, critical, ok, or_else, unknown, warning
-from condor_hooks.checks.node import Node
+from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.condor import versions
-from condor_hooks.supervisor.context import MANAGED
 
 _STARTER_HOOKS = r"\w+_HOOK_(PREPARE_JOB|PREPARE_JOB_BEFORE_TRANSFER|UPDATE_JOB_INFO|JOB_EXIT)"
 _UNSAFE = versions.HOOKS_BREAK_CGROUPS
 
 
-def htcondor_makes_cgroups(node: Node) -> bool:
+def htcondor_makes_cgroups(node: ExaminedNode) -> bool:
     allowed = not node.is_personal or node.starter["CREATE_CGROUP_WITHOUT_ROOT"].is_true
     return allowed and bool(node.starter["BASE_CGROUP"].value)
 
 
-def hazard(node: Node) -> Iterator[Finding]:
+def hazard(node: ExaminedNode) -> Iterator[Finding]:
     # Every keyword counts, not only the default one: a job can choose any with +HookKeyword.
     hooks = node.starter.matching(_STARTER_HOOKS)
     if not hooks:
@@ -36,12 +36,12 @@ def hazard(node: Node) -> Iterator[Finding]:
     else:
         base = node.starter["BASE_CGROUP"]
         listed = "; ".join(f"{hook.name} ({hook.where})" for hook in hooks)
-        if node.profile == MANAGED:
+        if node.profile == Profile.MANAGED:
             fix = f"Remove {base.name} from {base.where}, then run condor_reconfig."
         else:
             fix = (
                 f"Remove the hooks, or upgrade HTCondor (they are unsafe {_UNSAFE.versions}), or "
-                f"turn its cgroups off with: {node.configure_execute(MANAGED)}"
+                f"turn its cgroups off with: {node.configure_execute(Profile.MANAGED)}"
             )
         yield critical(
             f"On HTCondor {node.version_name} with its cgroups on, a starter hook can SIGKILL "
@@ -50,7 +50,7 @@ def hazard(node: Node) -> Iterator[Finding]:
         )
 
 
-def _exit_hook_problems(node: Node) -> Iterator[Finding]:
+def _exit_hook_problems(node: ExaminedNode) -> Iterator[Finding]:
     always = versions.EXIT_HOOK_LOSES_OUTPUT.applies_to(node.site.version)
     effect = (
         "the starter leaves before it has sent the output, so every job with file transfer runs "
@@ -68,11 +68,11 @@ def _exit_hook_problems(node: Node) -> Iterator[Finding]:
         )
 
 
-def exit_hooks(node: Node) -> list[Finding]:
+def exit_hooks(node: ExaminedNode) -> list[Finding]:
     return or_else(_exit_hook_problems(node), "No exit hook is set, which could cost jobs output.")
 
 
-def _bypasses(node: Node) -> Iterator[Finding]:
+def _bypasses(node: ExaminedNode) -> Iterator[Finding]:
     loss = "such jobs start even while the node is unfit for them"
     for keyword in sorted(set(node.site.hook_keywords) - set(node.hooked_keywords)):
         yield warning(
@@ -97,7 +97,7 @@ def _bypasses(node: Node) -> Iterator[Finding]:
         )
 
 
-def keywords(node: Node) -> list[Finding]:
+def keywords(node: ExaminedNode) -> list[Finding]:
     if not node.starter["CONDOR_HOOKS_HOOKS_ARE_SAFE"].is_true:
         return [ok(f"Our hook is off: {_UNSAFE.versions} only the managed profile has it.")]
     return or_else(_bypasses(node), f"Our hook runs under {', '.join(node.hooked_keywords)}.")

@@ -11,7 +11,7 @@ from typing import Any
 
 from condor_hooks.install.apply import NOBODY
 from condor_hooks.kernel import libc, procfs
-from condor_hooks.supervisor.namespace import fork
+from condor_hooks.kernel.forks import fork
 
 DEADLINE_S = 60
 

@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from condor_hooks.agreements.settings import Settings
 from condor_hooks.checks.config import Config, Knob
 from condor_hooks.checks.finding import Finding, Status, or_else, warning
-from condor_hooks.checks.node import Node
+from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.condor.ads import Ad, NotLiteral, literal
 from condor_hooks.condor.tools import ToolError
 from condor_hooks.install import render
-from condor_hooks.supervisor.settings import Settings
 
 _PREFIX = "CONDOR_HOOKS_"
 _YES_OR_NO = ("true", "false", "yes", "no", "1", "0")
@@ -73,18 +73,18 @@ RULES = {
 }
 
 
-def _evaluate(node: Node, expression: str) -> object:
+def _evaluate(node: ExaminedNode, expression: str) -> object:
     return node.site.tools.evaluate("Knob", Ad(f"Knob = {expression}"), Ad())
 
 
-def _why_no_evaluator(node: Node) -> str:
+def _why_no_evaluator(node: ExaminedNode) -> str:
     try:
-        return "" if _evaluate(node, "1 + 1") == 2 else "classad_eval gives wrong answers"
+        return "" if _evaluate(node, "1 + 1") == 2 else "condor_status gives wrong answers"
     except ToolError as error:
         return str(error)
 
 
-def _is_valid(node: Node, rule: _Rule, text: str) -> bool:
+def _is_valid(node: ExaminedNode, rule: _Rule, text: str) -> bool:
     if text.lower() in rule.words:
         return True
     try:
@@ -113,7 +113,7 @@ def _misnamed(knob: Knob, short: str) -> Finding:
     )
 
 
-def _bad_knobs(node: Node, config: Config) -> Iterator[Finding]:
+def _bad_knobs(node: ExaminedNode, config: Config) -> Iterator[Finding]:
     known = _known_names()
     for knob in config.matching(rf"{_PREFIX}\w+"):
         name = knob.name.upper().rpartition(".")[2]
@@ -130,7 +130,7 @@ def _bad_knobs(node: Node, config: Config) -> Iterator[Finding]:
             yield _misnamed(knob, short)
 
 
-def _hold_comes_too_late(node: Node) -> Iterator[Finding]:
+def _hold_comes_too_late(node: ExaminedNode) -> Iterator[Finding]:
     startd = node.startd
     wait = startd["CONDOR_HOOKS_POLICY_WAIT"].number
     wait = Settings.policy_wait_s if wait is None else wait
@@ -144,15 +144,15 @@ def _hold_comes_too_late(node: Node) -> Iterator[Finding]:
         )
 
 
-def values(node: Node) -> list[Finding]:
+def values(node: ExaminedNode) -> list[Finding]:
     problems = list(_bad_knobs(node, node.startd if node.supervises else node.schedd))
     if node.supervises:
         problems += _hold_comes_too_late(node)
     return or_else(problems, "Every CONDOR_HOOKS_ knob is valid.")
 
 
-def evaluator(node: Node) -> list[Finding]:
+def evaluator(node: ExaminedNode) -> list[Finding]:
     why = _why_no_evaluator(node)
-    fix = f"Install HTCondor's Python bindings, which {node.site.condor_bin}/classad_eval needs."
+    fix = f"Make sure that every user can run {node.site.condor_bin}/condor_status."
     problems = [warning(f"A setting that is an expression is ignored: {why[-300:]}", fix)]
-    return or_else(problems if why else [], "classad_eval can evaluate settings for a job.")
+    return or_else(problems if why else [], "condor_status can evaluate settings for a job.")

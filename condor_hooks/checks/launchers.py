@@ -10,13 +10,13 @@ from pathlib import Path
 from condor_hooks import __version__
 from condor_hooks.checks import jobuser
 from condor_hooks.checks.finding import Finding, critical, ok, or_else, warning
-from condor_hooks.checks.node import Launcher, Node, written_by
+from condor_hooks.checks.node import ExaminedNode, Launcher, written_by
 from condor_hooks.install import apply, render
 from condor_hooks.install.profiles import Choice
 from condor_hooks.install.site import OUR_KEYWORD
 
 
-def _as_configure_would_write(node: Node, launcher: Launcher) -> list[render.File]:
+def _as_configure_would_write(node: ExaminedNode, launcher: Launcher) -> list[render.File]:
     """For the node as it was then: what has changed on it since is for other checks to name."""
     then = copy.copy(node.site)
     then.condor_bin = launcher.installation.get("condor_bin", then.condor_bin)
@@ -45,7 +45,7 @@ def _other_version(file: Path, fix: str) -> Finding:
     return warning(f"{file} is from condor-hooks {written_by(file)}; this is {__version__}.", fix)
 
 
-def execute_files(node: Node) -> Iterator[Finding]:
+def execute_files(node: ExaminedNode) -> Iterator[Finding]:
     launcher, fix = node.launcher, node.configure_execute()
     if launcher is None:
         yield critical(f"{node.wrapper} is missing, unreadable or damaged.", fix)
@@ -68,7 +68,7 @@ def execute_files(node: Node) -> Iterator[Finding]:
         yield ok(f"The configuration and the launchers are those of condor-hooks {__version__}.")
 
 
-def submit_file(node: Node) -> Iterator[Finding]:
+def submit_file(node: ExaminedNode) -> Iterator[Finding]:
     file, fix = node.submit_file, node.configure_submit()
     if written_by(file) != __version__:
         yield _other_version(file, fix)
@@ -90,7 +90,7 @@ def _first_closed(paths: list[Path]) -> Path | None:
     return None
 
 
-def _how_to_open(node: Node, paths: list[Path]) -> str:
+def _how_to_open(node: ExaminedNode, paths: list[Path]) -> str:
     closed = _first_closed(paths)
     move = (
         "Install Python and condor-hooks where everyone can read them, such as under /opt, "
@@ -101,7 +101,7 @@ def _how_to_open(node: Node, paths: list[Path]) -> str:
     )
 
 
-def wrapper_starts(node: Node) -> Iterator[Finding]:
+def wrapper_starts(node: ExaminedNode) -> Iterator[Finding]:
     why = apply.why_wrapper_fails(node.wrapper)
     if not why:
         yield ok(f"User {jobuser.name()} can start the wrapper.")
@@ -115,7 +115,7 @@ def wrapper_starts(node: Node) -> Iterator[Finding]:
     )
 
 
-def _site_wrapper_problems(node: Node) -> Iterator[Finding]:
+def _site_wrapper_problems(node: ExaminedNode) -> Iterator[Finding]:
     knob = node.startd["USER_JOB_WRAPPER"]
     if f"/{render.LAUNCHER_FOLDER}/" in knob.value and Launcher.read(Path(knob.value)):
         yield critical(
@@ -141,7 +141,7 @@ def _site_wrapper_problems(node: Node) -> Iterator[Finding]:
         )
 
 
-def site_wrapper(node: Node) -> list[Finding]:
+def site_wrapper(node: ExaminedNode) -> list[Finding]:
     path = node.startd["USER_JOB_WRAPPER"].value
     well = f"The site's wrapper {path} runs inside ours." if path else "The site has no wrapper."
     return or_else(_site_wrapper_problems(node), well)

@@ -7,21 +7,21 @@ from collections.abc import Iterator
 
 import psutil
 
+from condor_hooks.agreements.installation import Profile
 from condor_hooks.checks import jobuser
 from condor_hooks.checks.finding import Finding, critical, ok, warning
 from condor_hooks.checks.hooks import htcondor_makes_cgroups
-from condor_hooks.checks.node import Node
+from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.install.apply import NOBODY
+from condor_hooks.isolation import jobcgroup
 from condor_hooks.kernel import cgroups, files
 from condor_hooks.kernel.cgroups import MB, Cgroup
-from condor_hooks.supervisor import jobcgroup
-from condor_hooks.supervisor.context import MANAGED, NESTED
 
 _UNWATCHED = "so no job's memory is watched"
 _TRIAL_LIMIT_MB, _TRIAL_HEADROOM_MB = 256, 48
 
 
-def controller(node: Node) -> Iterator[Finding]:
+def controller(node: ExaminedNode) -> Iterator[Finding]:
     version = node.site.cgroup_version
     then = node.startd["CONDOR_HOOKS_CGROUP_VERSION"].number
     if not version:
@@ -32,7 +32,11 @@ def controller(node: Node) -> Iterator[Finding]:
         )
     elif node.supervises and then != version:
         was = f"on cgroup v{then}" if then else "not mounted"
-        suited = node.profile if node.is_personal else (NESTED if version == 2 else MANAGED)
+        suited = (
+            node.profile
+            if node.is_personal
+            else (Profile.NESTED if version == 2 else Profile.MANAGED)
+        )
         yield warning(
             f"The memory controller is on cgroup v{version}, but was {was} when `configure` ran.",
             node.configure_execute(suited),
@@ -52,8 +56,7 @@ def _home_of_slots(tree: cgroups.Hierarchy) -> Cgroup:
 
 def _nest() -> str:
     try:
-        slot, move_out = jobcgroup.find_delegated(under_starter=False)
-        cgroup = jobcgroup.nest(slot, move_out, _TRIAL_HEADROOM_MB, kill_together=True)
+        cgroup = jobcgroup.nest(_TRIAL_HEADROOM_MB, kill_together=True, under_starter=False)
         cgroup.main.adopt(0)
     except jobcgroup.NoCgroup as why:
         return str(why)
@@ -77,7 +80,7 @@ def why_nesting_fails(home: Cgroup) -> str:
         slot.remove()
 
 
-def _on_v2(node: Node, tree: cgroups.Hierarchy) -> Finding:
+def _on_v2(node: ExaminedNode, tree: cgroups.Hierarchy) -> Finding:
     home = _home_of_slots(tree)
     if os.statvfs(home.path).f_flag & os.ST_RDONLY:
         return critical(
@@ -104,12 +107,12 @@ def _on_v2(node: Node, tree: cgroups.Hierarchy) -> Finding:
     return ok(f"User {jobuser.name()} can set and watch a memory limit in a delegated cgroup.")
 
 
-def delegation(node: Node) -> Iterator[Finding]:
+def delegation(node: ExaminedNode) -> Iterator[Finding]:
     tree = cgroups.hierarchy("memory")
     if tree is None:
         return  # `controller` has said so.
     base = node.starter["BASE_CGROUP"]
-    if node.profile == MANAGED:
+    if node.profile == Profile.MANAGED:
         yield ok("The node service makes each job's cgroup.")
     elif tree.top.version == 1 and not node.supervises:
         yield ok("Cgroup v1 cannot be delegated; in the managed profile the node service steps in.")
@@ -117,12 +120,13 @@ def delegation(node: Node) -> Iterator[Finding]:
         yield warning(
             f"Cgroup v1 cannot be delegated, {_UNWATCHED}.",
             f"Boot with systemd.unified_cgroup_hierarchy=1, or as root: "
-            f"{node.configure_execute(MANAGED)}",
+            f"{node.configure_execute(Profile.MANAGED)}",
         )
     elif not base.value:
         yield critical(
             f"{base.name} is empty in {base.where}: HTCondor makes no cgroups, {_UNWATCHED}.",
-            f"Remove that line and run condor_reconfig, or: {node.configure_execute(MANAGED)}",
+            "Remove that line and run condor_reconfig, or: "
+            f"{node.configure_execute(Profile.MANAGED)}",
         )
     elif not htcondor_makes_cgroups(node):
         yield warning(

@@ -6,15 +6,16 @@ import os
 import sys
 from collections.abc import Iterator
 
+from condor_hooks.agreements.installation import NamespaceSource
 from condor_hooks.checks import jobuser
 from condor_hooks.checks.finding import Finding, Status, critical, ok, warning
 from condor_hooks.checks.hooks import htcondor_makes_cgroups
-from condor_hooks.checks.node import Node
+from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.condor import versions
 from condor_hooks.install.namespaces import why_starter_should_not
+from condor_hooks.isolation.inheritance import Inheritance
+from condor_hooks.isolation.job import Job, Plan
 from condor_hooks.kernel import files
-from condor_hooks.supervisor.inheritance import Inheritance
-from condor_hooks.supervisor.job import OWN, STARTER, Job
 
 # Each sysctl, the value at which it forbids a step of the sequence, and one that does not.
 _SYSCTLS = (
@@ -27,10 +28,10 @@ _SYSCTLS = (
 
 
 def _start_a_job() -> str:
-    job = Job(["/bin/sh", "-c", ":"], Inheritance(under_starter=False), search_path=False)
-    job.start(no_namespace_because="")
+    job = Job(Plan(["/bin/sh", "-c", ":"]), Inheritance(under_starter=False))
+    job.start()
     os.waitpid(job.init_pid or job.pid, 0)
-    return "" if job.namespace == OWN else job.no_namespace_because
+    return "" if job.namespace == NamespaceSource.OWN else job.no_namespace_because
 
 
 def why_no_namespace() -> str:
@@ -62,11 +63,11 @@ def remedy(why: str) -> str:
     )
 
 
-def _says(node: Node, name: str, *words: str) -> bool:
+def _says(node: ExaminedNode, name: str, *words: str) -> bool:
     return node.startd[name].value.strip('"').lower() in words
 
 
-def _without_user_namespaces(node: Node) -> Finding:
+def _without_user_namespaces(node: ExaminedNode) -> Finding:
     harm = node.site.user_namespace_harm
     if _says(node, "CONDOR_HOOKS_PID_NAMESPACE", "true", "yes", "1"):
         return warning(
@@ -75,17 +76,17 @@ def _without_user_namespaces(node: Node) -> Finding:
             "Remove that line, then run condor_reconfig.",
         )
     text = f"Jobs get no PID namespace from the wrapper, since {harm}"
-    if node.chosen_namespace not in ("", STARTER):
+    if node.chosen_namespace not in ("", NamespaceSource.STARTER):
         return ok(f"{text}, and the site has chosen not to use the starter's.")
     if obstacle := why_starter_should_not(node.site, node.profile, node.has_service):
         return ok(f"{text}; and {obstacle}.")
     return warning(
         f"{text}. The starter can make one that costs them neither ACLs nor keys.",
-        node.configure_execute(namespace=STARTER),
+        node.configure_execute(namespace=NamespaceSource.STARTER),
     )
 
 
-def pid_namespace(node: Node) -> Iterator[Finding]:
+def pid_namespace(node: ExaminedNode) -> Iterator[Finding]:
     starters = node.starter["USE_PID_NAMESPACES"]
     if starters.is_true and not node.is_personal:
         on_v2 = htcondor_makes_cgroups(node) and node.site.cgroup_version == 2

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from condor_hooks.agreements.installation import Profile
 from condor_hooks.checks.config import Config
 from condor_hooks.condor import versions
 from condor_hooks.install.site import Site
-from condor_hooks.supervisor.context import UNPRIVILEGED
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Launcher:
             return None
 
 
-class Node:
+class ExaminedNode:
     def __init__(self, site: Site) -> None:
         self.site = site
         self._configs: dict[str, Config] = {}
@@ -115,7 +115,7 @@ class Node:
     @property
     def is_personal(self) -> bool:
         """Its daemons run without root. Who runs `check` says nothing about that."""
-        return self.profile == UNPRIVILEGED and self.execute_file.stat().st_uid != 0
+        return self.profile == Profile.UNPRIVILEGED and self.execute_file.stat().st_uid != 0
 
     @property
     def launcher_folder(self) -> Path:
@@ -145,7 +145,7 @@ class Node:
         if self.supervises:
             if not profile:
                 options = f" --profile {self.profile}"
-                if not self.has_service and self.profile != UNPRIVILEGED:
+                if not self.has_service and self.profile != Profile.UNPRIVILEGED:
                     options += " --no-service"
             options += self._elsewhere(self.execute_file)
         options += f" --namespace {namespace}" if namespace else ""

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from condor_hooks.agreements.installation import Profile
 from condor_hooks.checks.config import Knob
 from condor_hooks.checks.finding import Finding, Status, critical, or_else, warning
-from condor_hooks.checks.node import Node
-from condor_hooks.supervisor.context import MANAGED
+from condor_hooks.checks.node import ExaminedNode
 
 POLICY_MARK = "ChirpExitRun"  # every policy expression of ours reads it
 _POLICY = (
@@ -49,7 +49,7 @@ def _dropped(status: Status, knob: Knob, item: str, effect: str) -> Iterator[Fin
         )
 
 
-def _policy(node: Node) -> Iterator[Finding]:
+def _policy(node: ExaminedNode) -> Iterator[Finding]:
     ours = node.execute_file
     for name, status, effect in _POLICY:
         for typed in node.startd.matching(rf"SLOT_TYPE_\d+_{name}"):
@@ -73,12 +73,12 @@ def _policy(node: Node) -> Iterator[Finding]:
             )
 
 
-def _starter(node: Node) -> Iterator[Finding]:
+def _starter(node: ExaminedNode) -> Iterator[Finding]:
     ours, starter = node.execute_file, node.starter
     wrapper = starter["USER_JOB_WRAPPER"]
     if wrapper.value != str(node.wrapper):
         yield _replaced(Status.CRITICAL, wrapper, ours, "no job is supervised")
-    if node.profile == MANAGED:
+    if node.profile == Profile.MANAGED:
         base = starter["BASE_CGROUP"]
         if base.value:
             yield critical(
@@ -108,8 +108,8 @@ def _starter(node: Node) -> Iterator[Finding]:
         yield _replaced(Status.CRITICAL, allowance, ours, "part of each verdict is dropped")
 
 
-def _service(node: Node) -> Iterator[Finding]:
-    startd, managed = node.startd, node.profile == MANAGED
+def _service(node: ExaminedNode) -> Iterator[Finding]:
+    startd, managed = node.startd, node.profile == Profile.MANAGED
     status = Status.CRITICAL if managed else Status.WARNING
     daemons, cron = node.master["DAEMON_LIST"], startd["STARTD_CRON_JOBLIST"]
     yield from _dropped(status, daemons, "CONDOR_HOOKS_NODE", "the node service is not started")
@@ -123,7 +123,7 @@ def _service(node: Node) -> Iterator[Finding]:
         yield _replaced(Status.WARNING, start, node.execute_file, effect)
 
 
-def execute(node: Node) -> list[Finding]:
+def execute(node: ExaminedNode) -> list[Finding]:
     listed = node.startd["STARTD_ATTRS"]
     problems = [
         *_starter(node),
@@ -134,7 +134,7 @@ def execute(node: Node) -> list[Finding]:
     return or_else(problems, "Nothing replaces our execute settings.")
 
 
-def submit(node: Node) -> list[Finding]:
+def submit(node: ExaminedNode) -> list[Finding]:
     problems = (
         finding
         for name, effect in (

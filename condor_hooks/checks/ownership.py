@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from condor_hooks.checks.finding import Finding, critical, ok
-from condor_hooks.checks.node import Launcher, Node
+from condor_hooks.checks.node import ExaminedNode, Launcher
 from condor_hooks.kernel import procfs
 
 _IMPORTED = ("condor_hooks", "psutil", "pyroute2")
@@ -69,7 +69,7 @@ def _code(launcher: Launcher) -> list[Path]:
     return [*standard, *(folder / name for folder in launcher.import_path for name in _IMPORTED)]
 
 
-def service_code(node: Node) -> Iterator[Finding]:
+def service_code(node: ExaminedNode) -> Iterator[Finding]:
     script = Path(node.master["CONDOR_HOOKS_NODE"].value)
     launcher = Launcher.read(script)
     entries = [node.execute_file, script]

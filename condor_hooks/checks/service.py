@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from condor_hooks import __version__
+from condor_hooks.agreements import requests
+from condor_hooks.agreements.installation import Profile
 from condor_hooks.checks import jobuser
 from condor_hooks.checks.finding import Finding, Status, critical, or_else, warning
-from condor_hooks.checks.node import Node
+from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.condor.ads import Ad
-from condor_hooks.supervisor import nodelink
-from condor_hooks.supervisor.context import MANAGED
 
 _DAEMON = "CONDOR_HOOKS_NODE"
 _RESTART = f"condor_off -daemon {_DAEMON}; condor_on -daemon {_DAEMON}"
@@ -19,17 +19,17 @@ _FIND_STUCK = "ps -eo pid,user,stat,wchan:30,comm | awk '$3 ~ /D/'"
 
 def _ask_health() -> dict[str, str]:
     try:
-        reply = nodelink.ask("health")
-    except nodelink.NodeError as error:
+        reply = requests.ask("health")
+    except requests.ServiceError as error:
         return {"silent": str(error)}
     return {"ad": "\n".join(f"{name} = {text}" for name, text in reply.expressions.items())}
 
 
-def _problems(node: Node) -> Iterator[Finding]:
+def _problems(node: ExaminedNode) -> Iterator[Finding]:
     answer = jobuser.attempt(_ask_health)
     log = f"{node.master['LOG'].value}/MasterLog"
     if "silent" in answer:
-        managed = node.profile == MANAGED
+        managed = node.profile == Profile.MANAGED
         effect = "the node takes no jobs" if managed else "verdicts do not name a signal's sender"
         yield Finding(
             Status.CRITICAL if managed else Status.WARNING,
@@ -59,7 +59,7 @@ def _problems(node: Node) -> Iterator[Finding]:
         yield warning(f"The node service runs {running}; this is {__version__}.", _RESTART)
 
 
-def health(node: Node) -> list[Finding]:
+def health(node: ExaminedNode) -> list[Finding]:
     return or_else(
         _problems(node), f"The node service is healthy, and answers user {jobuser.name()}."
     )

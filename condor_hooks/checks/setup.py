@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from condor_hooks.checks.finding import Finding, critical, ok, warning
-from condor_hooks.checks.node import Node
+from condor_hooks.checks.node import ExaminedNode
 
 
-def execute(node: Node) -> Iterator[Finding]:
+def execute(node: ExaminedNode) -> Iterator[Finding]:
     if not node.supervises:
         yield critical(
             "This node runs a startd, but HTCondor reads no execute configuration of "
@@ -23,7 +23,7 @@ def execute(node: Node) -> Iterator[Finding]:
     yield ok(f"{text}." if chosen.is_true else f"{text}, for jobs where {chosen.value}.")
 
 
-def submit(node: Node) -> Iterator[Finding]:
+def submit(node: ExaminedNode) -> Iterator[Finding]:
     if node.has_submit_file:
         yield ok(f"Configured in {node.submit_file}.")
     else:

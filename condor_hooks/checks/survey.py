@@ -21,16 +21,15 @@ from condor_hooks.checks import (
 )
 from condor_hooks.checks.finding import Finding, critical, ok, unknown
 from condor_hooks.checks.jobuser import TrialError
-from condor_hooks.checks.node import Node
+from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.condor.tools import ToolError
-from condor_hooks.errors import UserError
+from condor_hooks.errors import UserError, describe_bug
 from condor_hooks.kernel.files import explain
-from condor_hooks.supervisor.adminlog import describe_bug
 
-Check = Callable[[Node], Iterable[Finding]]
+Check = Callable[[ExaminedNode], Iterable[Finding]]
 
 # A node that is not configured yet gets the checks that tell whether it could be.
-CHECKS: tuple[tuple[str, Callable[[Node], bool], Check], ...] = (
+CHECKS: tuple[tuple[str, Callable[[ExaminedNode], bool], Check], ...] = (
     ("version", lambda n: n.executes or n.submits, version.known),
     ("execute", lambda n: n.executes, setup.execute),
     ("hook-hazard", lambda n: n.executes, hooks.hazard),
@@ -69,7 +68,7 @@ def _could_not_check(error: Exception) -> Finding:
     return unknown(f"The check failed: {describe_bug(error)}", "Report this bug in condor-hooks.")
 
 
-def _htcondor(node: Node) -> Finding:
+def _htcondor(node: ExaminedNode) -> Finding:
     if not node.site.has_condor:
         return unknown(
             "condor_config_val is not on the PATH.", "Install HTCondor, or add it to the PATH."
@@ -88,7 +87,7 @@ def _htcondor(node: Node) -> Finding:
 
 
 def survey(
-    node: Node, skipped: Iterable[str] = (), jobs: Check | None = None
+    node: ExaminedNode, skipped: Iterable[str] = (), jobs: Check | None = None
 ) -> Iterator[tuple[str, Finding]]:
     """`jobs` is the last check, for a caller who wants real jobs to be sent."""
     try:

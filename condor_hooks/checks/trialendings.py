@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from condor_hooks.checks.finding import Finding, critical, ok, unknown, warning
-from condor_hooks.verdict import rules
+from condor_hooks.verdict.words import ExitClass
 
 JobAd = Mapping[str, Any]
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
@@ -22,10 +22,10 @@ class Trial:
     exit_class: str
 
 
-EXIT = Trial("exit", "The job that exits cleanly", rules.EXITED)
-OOM = Trial("oom", "The job that outgrows its memory", rules.OUT_OF_MEMORY)
-KILL = Trial("kill", "The job that is killed", rules.EXTERNAL_KILL)
-STRAY = Trial("stray", "The job that leaves a process behind", rules.STRAY_PROCESSES)
+EXIT = Trial("exit", "The job that exits cleanly", ExitClass.EXITED)
+OOM = Trial("oom", "The job that outgrows its memory", ExitClass.OUT_OF_MEMORY)
+KILL = Trial("kill", "The job that is killed", ExitClass.EXTERNAL_KILL)
+STRAY = Trial("stray", "The job that leaves a process behind", ExitClass.STRAY_PROCESSES)
 TRIALS = (EXIT, OOM, KILL, STRAY)
 
 

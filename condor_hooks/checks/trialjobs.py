@@ -15,15 +15,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from condor_hooks.agreements.settings import Settings
 from condor_hooks.checks import trialendings, trialprogram
 from condor_hooks.checks.finding import Finding, unknown
-from condor_hooks.checks.node import Launcher, Node
+from condor_hooks.checks.node import ExaminedNode, Launcher
 from condor_hooks.checks.trialendings import COMPLETED, EXIT, TRIALS, Circumstances, JobAd, Trial
 from condor_hooks.condor.ads import unparse
 from condor_hooks.condor.tools import DEADLINE_S
 from condor_hooks.errors import UserError
 from condor_hooks.kernel import procfs
-from condor_hooks.supervisor.settings import Settings
 
 TIMEOUT_S = 100  # with the other checks and the clean-up, two minutes
 _POLL_S = 2
@@ -52,7 +52,7 @@ def _account(name: str | None) -> pwd.struct_passwd:
     return account
 
 
-def _remote_schedd(node: Node, asked: str | None) -> str:
+def _remote_schedd(node: ExaminedNode, asked: str | None) -> str:
     """Empty for this node's own."""
     if asked or node.submits:
         return asked or ""
@@ -66,7 +66,9 @@ def _remote_schedd(node: Node, asked: str | None) -> str:
 class _Submitter:
     """HTCondor's tools, run as the jobs' owner in the jobs' folder."""
 
-    def __init__(self, node: Node, account: pwd.struct_passwd, schedd: str, folder: Path) -> None:
+    def __init__(
+        self, node: ExaminedNode, account: pwd.struct_passwd, schedd: str, folder: Path
+    ) -> None:
         self._bin = node.site.condor_bin
         self._account = account
         self.schedd = schedd
@@ -190,13 +192,13 @@ class _Batch:
             self._submitter.run("condor_rm", *self._ours)
 
 
-def _timeout_s(node: Node) -> int:
+def _timeout_s(node: ExaminedNode) -> int:
     """Without the service a hold waits for the starter's update, and its absence for longer."""
     policy_wait_s = node.startd["CONDOR_HOOKS_POLICY_WAIT"].number or Settings.policy_wait_s
     return TIMEOUT_S + (0 if node.has_service else policy_wait_s)
 
 
-def _circumstances(node: Node, batch: _Batch) -> Circumstances:
+def _circumstances(node: ExaminedNode, batch: _Batch) -> Circumstances:
     hooks = node.starter.matching(r"\w+_HOOK_JOB_EXIT")
     supervise = node.startd["CONDOR_HOOKS_SUPERVISE"]
     return Circumstances(
@@ -210,7 +212,7 @@ def _circumstances(node: Node, batch: _Batch) -> Circumstances:
     )
 
 
-def _try(node: Node, launcher: Launcher, options: Options, folder: Path) -> list[Finding]:
+def _try(node: ExaminedNode, launcher: Launcher, options: Options, folder: Path) -> list[Finding]:
     account = _account(options.user)
     submitter = _Submitter(node, account, _remote_schedd(node, options.schedd), folder)
     batch, machine = _Batch(submitter, options.say), node.startd["FULL_HOSTNAME"].value
@@ -230,7 +232,7 @@ def _try(node: Node, launcher: Launcher, options: Options, folder: Path) -> list
     return [trialendings.judge(trial, batch.ads[trial], seen) for trial in TRIALS]
 
 
-def trial_jobs(node: Node, options: Options) -> list[Finding]:
+def trial_jobs(node: ExaminedNode, options: Options) -> list[Finding]:
     if node.launcher is None:
         cause = "No job was sent, since this is no execute node with a wrapper of ours."
         return [unknown(cause, "Run this on an execute node, after `configure execute`.")]

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import psutil
 
 from condor_hooks.checks.finding import Finding, ok, or_else, warning
-from condor_hooks.checks.node import Node
+from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.condor import versions
 
 
-def _problems(node: Node) -> Iterator[Finding]:
+def _problems(node: ExaminedNode) -> Iterator[Finding]:
     newest = max(versions.TESTED)
     if node.site.version > newest:
         yield warning(
@@ -27,7 +27,7 @@ def _problems(node: Node) -> Iterator[Finding]:
         )
 
 
-def known(node: Node) -> list[Finding]:
+def known(node: ExaminedNode) -> list[Finding]:
     tested = ", ".join(map(versions.name, versions.TESTED))
     return or_else(_problems(node), f"This condor-hooks was run on HTCondor {tested}.")
 
@@ -36,7 +36,7 @@ def has_swap() -> bool:
     return psutil.swap_memory().total > 0
 
 
-def swap(node: Node) -> Iterator[Finding]:
+def swap(node: ExaminedNode) -> Iterator[Finding]:
     """Swapping is the site's choice, so this only says what follows from it."""
     knob = node.starter["DISABLE_SWAP_FOR_JOB"]
     by_default = not knob.value and versions.JOBS_MAY_SWAP.applies_to(node.site.version)

@@ -1,4 +1,4 @@
-"""`condor-hooks run`: its help and its errors. cli/entry.py reads the same options sooner."""
+"""`condor-hooks run`."""
 
 from __future__ import annotations
 

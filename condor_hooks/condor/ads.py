@@ -1,15 +1,14 @@
-"""ClassAds in the line format of .job.ad and `condor_q -long`: `Name = expression`."""
+"""ClassAds in the line format of .job.ad and `condor_q -long`: `Name = expression`.
+
+The supervisor has only the standard library, and an execute node need not have `classad2`.
+"""
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Union
+from collections.abc import Mapping
+from typing import Union
 
-    Value = Union[str, int, float, bool, None]
-else:
-    Value = object  # for other modules' annotations, without the cost of `typing`
+Value = Union[str, int, float, bool, None]
 
 
 class NotLiteral(ValueError):

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import errno
+import socket
+from collections.abc import Callable, Mapping
 
 from condor_hooks.condor import ads
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-
-    Relay = Callable[[Mapping[str, ads.Value], list[str]], None]
+Relay = Callable[[Mapping[str, ads.Value], list[str]], None]
 
 REPLY_DEADLINE_S = 20.0
 _NO_NETWORK = (errno.ENETUNREACH, errno.EADDRNOTAVAIL)  # the second for IPv6's loopback address
@@ -54,12 +52,6 @@ class Chirp:
         """These travel with the starter's next update, to the shadow and to the startd."""
         self.exchange(_assignments("set_job_attr_delayed", values))
 
-    def try_set_delayed(self, values: Mapping[str, ads.Value]) -> None:
-        try:
-            self.set_delayed(values)
-        except ChirpError:
-            pass  # for callers that have already told the log
-
     def set_now(self, values: Mapping[str, ads.Value]) -> None:
         """These reach the queue at once, but never the startd. Needs WantRemoteUpdates.
 
@@ -88,15 +80,9 @@ class Chirp:
 
 
 def _converse(host: str, port: int, lines: list[str]) -> list[bytes]:
-    if TYPE_CHECKING:
-        import socket
-    else:
-        import _socket as socket  # `socket` would bring `enum` and `selectors`
-
-    connection = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    try:
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as connection:
         connection.settimeout(REPLY_DEADLINE_S)
-        connection.connect((host.encode(), port))  # a str would load the IDNA codec
+        connection.connect((host, port))
         connection.sendall("".join(line + "\n" for line in lines).encode())
         received = b""
         while received.count(b"\n") < len(lines):
@@ -108,5 +94,3 @@ def _converse(host: str, port: int, lines: list[str]) -> list[bytes]:
                 raise ConnectionResetError("connection closed")
             received += chunk
         return received.split()
-    finally:
-        connection.close()

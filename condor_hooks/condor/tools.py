@@ -1,6 +1,8 @@
 """HTCondor's own programs, for what we should not reimplement: expressions and configuration.
 
 Each call costs a process, so the supervisor comes here only when plain values do not suffice.
+A supervisor of version 0.1 imports this module as late as its job's eviction, so `Tools.evaluate`
+must keep working with that version's `ads` module.
 """
 
 from __future__ import annotations
@@ -8,14 +10,12 @@ from __future__ import annotations
 import os
 import re
 import subprocess
+from collections.abc import Sequence
 
-from condor_hooks.condor.ads import Ad, NotLiteral, literal
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from condor_hooks.condor.ads import Value
+from condor_hooks.condor.ads import Ad, Value
 
 DEADLINE_S = 30
+_MY, _TARGET = "CondorHooksMy", "CondorHooksTarget"
 
 
 class ToolError(Exception):
@@ -61,38 +61,54 @@ class Tools:
 
     def evaluate(self, name: str, my: Ad, target: Ad) -> Value:
         """The value of `my`'s attribute when matched with `target`; None if it has none."""
-        names = _referenced(name, my, target)
-        fds = (os.memfd_create("my"), os.memfd_create("target"))
-        try:
-            for fd, ad in zip(fds, (my, target)):
-                os.write(fd, bracketed(ad, names).encode())
-            mine, theirs = (f"/proc/self/fd/{fd}" for fd in fds)
-            arguments = ("-quiet", "-my-file", mine, "-target-file", theirs, name)
-            return literal(self.output("classad_eval", *arguments, fds=fds))
-        except NotLiteral:
-            return None
-        finally:
-            for fd in fds:
-                os.close(fd)
+        return self.evaluate_all([f"MY.{name}"], my, target)[0]
+
+    def evaluate_all(self, references: Sequence[str], my: Ad, target: Ad) -> list[Value]:
+        """The values of attributes, each given as `MY.Name` or `TARGET.Name`, by one process.
+
+        Rejected: classad_eval, which is a Python program and takes four times as long.
+        """
+        with open(os.memfd_create("match"), "w", encoding="utf-8") as file:
+            file.write(match_ad(references, my, target))
+            file.flush()
+            arguments = (
+                "-ads:new",
+                f"/proc/self/fd/{file.fileno()}",
+                "-af:Vn",
+                *_columns(references),
+            )
+            lines = self.output("condor_status", *arguments, fds=(file.fileno(),)).splitlines()
+        if len(lines) != len(references):
+            raise ToolError("condor_status cannot parse it")
+        return [Ad(f"Value = {line}").get("Value") for line in lines]
 
 
-def _referenced(name: str, *ads: Ad) -> set[str]:
-    """Every attribute that `name` could depend on, so that no other can spoil the parse."""
-    names = {name.lower()}
-    waiting = list(names)
+def _columns(references: Sequence[str]) -> list[str]:
+    return [f"Value{number}" for number in range(len(references))]
+
+
+def _referenced(references: Sequence[str], *ads: Ad) -> set[str]:
+    """Every attribute that these could depend on, so that no other can spoil the parse."""
+    waiting = [reference.partition(".")[2].lower() for reference in references]
     for current in waiting:
         for ad in ads:
-            words = set(re.findall(r"[a-z_]\w*", ad.expression(current).lower())) - names
-            names |= words
-            waiting.extend(words)
-    return names
+            words = re.findall(r"[a-z_]\w*", ad.expression(current).lower())
+            waiting.extend(set(words).difference(waiting))
+    return set(waiting) - {"my", "target"}
 
 
-def bracketed(ad: Ad, names: set[str]) -> str:
-    """Part of an ad in the bracketed format, where every backslash is an escape."""
-    rows = (
-        name + " = " + re.sub(r'\\(?!"(?!$))', r"\\\\", expression)
-        for name, expression in ad.expressions.items()
-        if name in names
-    )
-    return "[" + ";\n".join(rows) + "]"
+def match_ad(references: Sequence[str], my: Ad, target: Ad) -> str:
+    """One ad in the bracketed format that holds both, since condor_status ignores its -target.
+
+    As in a match, a name that an ad lacks is looked up in the other.
+    """
+    names = _referenced(references, my, target)
+    rows = [f"{column} = {_MY}.{ref}" for column, ref in zip(_columns(references), references)]
+    for ad, scope, other in (my, _MY, _TARGET), (target, _TARGET, _MY):
+        inner = [f"MY = {scope}", f"TARGET = {other}"]
+        for name in sorted(names.intersection(ad.expressions)):
+            # In the bracketed format every backslash is an escape.
+            inner.append(name + " = " + re.sub(r'\\(?!"(?!$))', r"\\\\", ad.expressions[name]))
+            rows.append(f"{name} = {scope}.{name}")
+        rows.append(f"{scope} = [{'; '.join(inner)}]")
+    return f"[{'; '.join(rows)}]"

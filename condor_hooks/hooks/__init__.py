@@ -1,1 +1,1 @@
-"""The Python side of the starter hooks. Standard library only."""
+"""The entry points of the starter hooks that earlier versions of `configure` installed."""

@@ -100,13 +100,13 @@ def execute_files(site: Site, choice: Choice, folder: Path, namespace: str = "")
     # A starter keeps the paths that it began with, so another profile gets other launchers.
     home = folder / LAUNCHER_FOLDER / choice.profile
     installation = {
-        "profile": choice.profile,
+        "profile": str(choice.profile),
         "service": "yes" if choice.service else "",
         "site_wrapper": site.knob("USER_JOB_WRAPPER"),
         "condor_bin": site.condor_bin,
         "condor_config": site.condor_config,
     }
-    modules = {"job-wrapper": "supervisor.wrapper", "prepare": "hooks.prepare"}
+    modules = {"job-wrapper": "supervisor.wrapper"}
     scripts = {}
     parts = [
         shipped("config.d/execute.conf").read_text(),

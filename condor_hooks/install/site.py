@@ -12,8 +12,8 @@ from pathlib import Path
 from condor_hooks.condor import versions
 from condor_hooks.condor.tools import ToolError, Tools
 from condor_hooks.errors import UserError
+from condor_hooks.isolation import userns
 from condor_hooks.kernel import cgroups
-from condor_hooks.supervisor import userns
 
 OUR_KEYWORD = "CONDOR_HOOKS"
 _STARTER_HOOK = re.compile(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import posix as os
+import os
+from contextlib import suppress
+from dataclasses import dataclass
 
 from condor_hooks.kernel import files, mounts
 
@@ -13,18 +15,18 @@ _V2_UNRECLAIMABLE = ("anon", "shmem", "kernel_stack", "pagetables", "sock", "sla
 _V1_UNRECLAIMABLE = ("total_rss", "total_shmem")
 
 
+@dataclass(frozen=True)
 class Cgroup:
-    def __init__(self, path: str, version: int) -> None:
-        self.path = path
-        self.version = version
+    path: str
+    version: int
 
     @property
     def name(self) -> str:
-        return files.basename(self.path)
+        return os.path.basename(self.path)
 
     @property
     def parent(self) -> Cgroup:
-        return Cgroup(files.dirname(self.path), self.version)
+        return Cgroup(os.path.dirname(self.path), self.version)
 
     def child(self, name: str) -> Cgroup:
         return Cgroup(self.file(name), self.version)
@@ -33,7 +35,7 @@ class Cgroup:
         return f"{self.path}/{name}"
 
     def exists(self) -> bool:
-        return files.is_folder(self.path)
+        return os.path.isdir(self.path)
 
     def owner(self) -> int | None:
         try:
@@ -42,16 +44,10 @@ class Cgroup:
             return None
 
     def create(self) -> Cgroup:
-        try:
-            os.mkdir(self.path)
-        except FileExistsError:
-            pass
-        except FileNotFoundError:
-            if self.parent.exists():
-                raise  # as in a mount point where no cgroups are mounted
+        if not self.exists():
             self.parent.create()
-            return self.create()
-        if os.stat(self.path).st_mode & 0o777 != 0o755:
+            with suppress(FileExistsError):
+                os.mkdir(self.path)
             os.chmod(self.path, 0o755)  # whatever the umask
         return self
 
@@ -74,10 +70,8 @@ class Cgroup:
     def remove(self) -> bool:
         """Remove the tree as far as it is empty; true if all of it is gone."""
         for cgroup in reversed(self.tree()):
-            try:
+            with suppress(OSError):  # It is still in use, or gone already.
                 os.rmdir(cgroup.path)
-            except OSError:
-                pass  # still in use, or gone already
         return not self.exists()
 
     def pids(self) -> list[int]:

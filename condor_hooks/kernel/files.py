@@ -1,59 +1,13 @@
-"""Small kernel files, read and written whole, and the little that we need of `os.path`."""
+"""Small kernel files, read and written whole."""
 
 from __future__ import annotations
 
-import posix as os
-import sys
-
-_CHUNK = 65536
-_KIND, _FOLDER, _FILE = 0o170000, 0o040000, 0o100000  # inode(7)
-
-
-def encode(name: str) -> bytes:
-    return name.encode(sys.getfilesystemencoding(), "surrogateescape")
-
-
-def decode(name: bytes) -> str:
-    return name.decode(sys.getfilesystemencoding(), "surrogateescape")
-
-
-def basename(path: str) -> str:
-    return path.rpartition("/")[2]
-
-
-def dirname(path: str) -> str:
-    head, slash, _ = path.rpartition("/")
-    return head.rstrip("/") or head + slash
-
-
-def _kind(path: str) -> int:
-    try:
-        return os.stat(path).st_mode & _KIND
-    except (OSError, ValueError):
-        return 0
-
-
-def is_folder(path: str) -> bool:
-    return _kind(path) == _FOLDER
-
-
-def is_file(path: str) -> bool:
-    return _kind(path) == _FILE
-
-
-def read_bytes(path: str) -> bytes:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        chunks = []
-        while chunk := os.read(fd, _CHUNK):
-            chunks.append(chunk)
-        return b"".join(chunks)
-    finally:
-        os.close(fd)
+import os
 
 
 def read(path: str) -> str:
-    return read_bytes(path).decode("utf-8", "replace")
+    with open(path, "rb", buffering=0) as file:
+        return file.read().decode(errors="replace")
 
 
 def read_or_empty(path: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from condor_hooks.kernel import files
 
 _ESCAPES = (("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\"))
@@ -13,22 +15,24 @@ def _unescape(path: str) -> str:
     return path
 
 
-class Mount:
-    """One line of /proc/PID/mountinfo; see proc(5)."""
+class Mount(NamedTuple):
+    id: int
+    root: str
+    point: str
+    kind: str
+    options: list[str]
 
-    def __init__(self, line: str) -> None:
-        before, _, after = line.partition(" - ")
-        head, tail = before.split(" "), after.split(" ")
-        self.id = int(head[0])
-        self.root = _unescape(head[3])
-        self.point = _unescape(head[4])
-        self.kind = tail[0]
-        self.options = tail[-1].split(",")
+
+def parse(line: str) -> Mount:
+    """One line of /proc/PID/mountinfo; see proc(5)."""
+    before, _, after = line.partition(" - ")
+    head, tail = before.split(" "), after.split(" ")
+    return Mount(int(head[0]), _unescape(head[3]), _unescape(head[4]), tail[0], tail[-1].split(","))
 
 
 def mounts(pid: int | str = "self", containing: str = "") -> list[Mount]:
     lines = files.read_or_empty(f"/proc/{pid}/mountinfo").split("\n")
-    return [Mount(line) for line in lines if line and containing in line]
+    return [parse(line) for line in lines if line and containing in line]
 
 
 def is_within(path: str, folder: str) -> bool:

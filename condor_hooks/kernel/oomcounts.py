@@ -6,10 +6,11 @@ A job has two cgroups with the same limit: `job`, and inside it `main`, where it
 
 from __future__ import annotations
 
-import posix as os
+import os
 import select
 import sys
 import time
+from contextlib import suppress
 
 from condor_hooks.kernel import files, libc
 from condor_hooks.kernel.cgroups import Cgroup
@@ -60,10 +61,8 @@ class CountsV2(Counts):
         job = self._main.parent
         tree = files.read_counters(job.file("memory.events"))
         own, slot = self._local(job), self._local(job.parent)
-        try:
+        with suppress(FileNotFoundError):  # A pilot has moved out of it and removed it.
             own += self._local(self._main)
-        except FileNotFoundError:
-            pass  # A pilot has moved out of it and removed it.
         return {"kills": tree["oom_kill"], "own": own, "slot": slot, "inner": tree["oom"] - own}
 
 
@@ -99,18 +98,14 @@ class CountsV1(Counts):
     def read(self) -> dict[str, int]:
         deeper = 0
         for cgroup in self._main.parent.tree():
-            try:
-                deeper += self._kills(cgroup) if cgroup.path != self._main.path else 0
-            except OSError:
-                pass  # The job has just removed it.
+            with suppress(OSError):  # The job has just removed it.
+                deeper += self._kills(cgroup) if cgroup != self._main else 0
         kills = self._kills(self._main) + deeper
         # The kernel notifies parents first. Reading them last, we never see a child's
         # notification without its parent's, which would pass for the child's own OOM.
         for level, fd in enumerate(self._fds):
-            try:
+            with suppress(BlockingIOError):
                 self._fired[level] += int.from_bytes(os.read(fd, 8), sys.byteorder)
-            except BlockingIOError:
-                pass
         main, slot, above = self._fired
         counts = {"own": main - slot, "slot": slot - above, "parent": above, "inner": deeper}
         return {"kills": kills, **counts}

@@ -1,42 +1,63 @@
 """Processes as /proc shows them.
 
-Nothing here reads `cmdline` or `environ`: for a stuck process that can hang the reader.
+Nothing here reads `cmdline` or `environ`: for a stuck process that can hang the reader. This is no
+job for psutil, since the supervisor has only the standard library.
 """
 
 from __future__ import annotations
 
-import posix as os
+import os
+import pwd
 import time
+from typing import NamedTuple
 
 from condor_hooks.kernel import files
 
+LAST_PID = "/proc/sys/kernel/ns_last_pid"
+_FIRST_FREE_PID = 300  # as the kernel has it
 _PF_EXITING = 0x4  # linux/sched.h
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _MOST_DEATHS_FOLLOWED = 16  # Processes can fork and exit faster than we read about them.
-_HAS_CHILDREN_FILES = files.is_file("/proc/thread-self/children")
+_HAS_CHILDREN_FILES = os.path.exists("/proc/thread-self/children")
+
+Identity = tuple[int, int]  # A PID and a start time, which together are never reused.
 
 
-class Process:
+class Process(NamedTuple):
     """One reading of /proc/PID/stat."""
 
-    def __init__(self, stat: str) -> None:
+    pid: int
+    name: str
+    state: str
+    parent: int
+    group: int
+    session: int
+    exiting: bool
+    threads: int
+    started: int
+    resident_pages: int
+
+    @classmethod
+    def parse(cls, stat: str) -> Process:
         # The name may hold anything, brackets included, so the last bracket ends it.
         head, _, tail = stat.rpartition(")")
-        pid, _, self.name = head.partition(" (")
+        pid, _, name = head.partition(" (")
         fields = tail.split()
-        self.pid = int(pid)
-        self.state = fields[0]
-        self.parent = int(fields[1])
-        self.group = int(fields[2])
-        self.session = int(fields[3])
-        self.exiting = bool(int(fields[6]) & _PF_EXITING)
-        self.threads = int(fields[17])
-        self.started = int(fields[19])
-        self.resident_pages = int(fields[21])
+        return cls(
+            pid=int(pid),
+            name=name,
+            state=fields[0],
+            parent=int(fields[1]),
+            group=int(fields[2]),
+            session=int(fields[3]),
+            exiting=bool(int(fields[6]) & _PF_EXITING),
+            threads=int(fields[17]),
+            started=int(fields[19]),
+            resident_pages=int(fields[21]),
+        )
 
     @property
-    def identity(self) -> tuple[int, int]:
-        """Unlike the PID alone, never reused."""
+    def identity(self) -> Identity:
         return self.pid, self.started
 
     @property
@@ -47,10 +68,10 @@ class Process:
 
 def process(pid: int) -> Process | None:
     stat = files.read_or_empty(f"/proc/{pid}/stat")
-    return Process(stat) if stat else None
+    return Process.parse(stat) if stat else None
 
 
-def is_alive(identity: tuple[int, int]) -> bool:
+def is_alive(identity: Identity) -> bool:
     found = process(identity[0])
     return found is not None and found.identity == identity and found.alive
 
@@ -90,23 +111,23 @@ def _with_children(pid: int) -> tuple[Process | None, list[int]]:
 
 def _walk(parents: list[int], found: dict[int, Process | None], most_dead: float) -> list[int]:
     """Add what is new below `parents`. Returns the parent of each one that has died."""
-    bereaved: list[int] = []
+    parents_of_dead: list[int] = []
     began = time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_A_SECOND
     waiting = [(parent, _listed_children(parent, threads(parent))) for parent in parents]
     for parent, listed in waiting:
         read = []
         # The youngest first, or a short-lived one would always be gone before its turn.
         for pid in reversed(listed):
-            if pid not in found and len(bereaved) < most_dead:
+            if pid not in found and len(parents_of_dead) < most_dead:
                 child, below = _with_children(pid)
                 read.append((pid, child, below))
                 if not child or child.exiting:
-                    bereaved.append(parent)
+                    parents_of_dead.append(parent)
         for pid, child, below in reversed(read):
             found[pid] = child
             if not child or child.started <= began:  # or a fork bomb could keep ahead of us
                 waiting.append((pid, below))
-    return bereaved
+    return parents_of_dead
 
 
 def descendants(root: int) -> list[Process]:
@@ -123,14 +144,14 @@ def descendants_and_zombies(root: int, most_dead: float = float("inf")) -> list[
     if not _HAS_CHILDREN_FILES:
         return _descendants_by_scan(root)
     found: dict[int, Process | None] = {}
-    bereaved, deaths = _walk([root], found, most_dead), 0
-    while 0 < len(bereaved) < most_dead and deaths < _MOST_DEATHS_FOLLOWED:
+    parents_of_dead, deaths = _walk([root], found, most_dead), 0
+    while 0 < len(parents_of_dead) < most_dead and deaths < _MOST_DEATHS_FOLLOWED:
         parents = {root: None}
-        for pid in bereaved:
+        for pid in parents_of_dead:
             while pid not in parents and (ancestor := found.get(pid)):
                 parents[pid], pid = None, ancestor.parent
-        bereaved = _walk(list(parents), found, most_dead)
-        deaths += len(bereaved)
+        parents_of_dead = _walk(list(parents), found, most_dead)
+        deaths += len(parents_of_dead)
     return [one for one in found.values() if one]
 
 
@@ -149,6 +170,16 @@ def status(pid: int) -> dict[str, str]:
     return {name: value.strip() for name, _, value in rows if name}
 
 
+def real_uid(pid: int) -> int | None:
+    ids = status(pid).get("Uid", "").split()
+    return int(ids[0]) if ids else None
+
+
+def pid_in_namespace(pid: int) -> int:
+    """The PID that a process has in its own namespace; 0 if it has gone."""
+    return int(status(pid).get("NSpid", "0").split()[-1])
+
+
 def is_in_pid_namespace(pid: int) -> bool:
     """In one below that of our /proc."""
     return len(status(pid).get("NSpid", "").split()) > 1
@@ -163,7 +194,7 @@ def signal_masks(pid: int) -> tuple[int, int]:
 def program(pid: int) -> str:
     """The file name of the executable; for a script, of its interpreter."""
     try:
-        return files.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
+        return os.path.basename(os.readlink(f"/proc/{pid}/exe")).removesuffix(" (deleted)")
     except OSError:
         return ""
 
@@ -172,7 +203,7 @@ def stuck_thread(pid: int) -> int | None:
     """A thread of the process that is in uninterruptible sleep."""
     for thread in threads(pid):
         stat = files.read_or_empty(f"/proc/{pid}/task/{thread}/stat")
-        if stat and Process(stat).state == "D":
+        if stat and Process.parse(stat).state == "D":
             return thread
     return None
 
@@ -184,9 +215,14 @@ def wait_channel(thread: int) -> str:
 
 
 def user_name(uid: int) -> str:
-    import pwd
-
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:
         return f"uid {uid}"
+
+
+def random_pid() -> int:
+    """Jobs that share a folder name files after their PIDs, so no two should count from one."""
+    limit = files.read_or_empty("/proc/sys/kernel/pid_max").strip()
+    choices = int(limit) - _FIRST_FREE_PID if limit.isdecimal() else 1
+    return _FIRST_FREE_PID + int.from_bytes(os.urandom(4), "big") % choices

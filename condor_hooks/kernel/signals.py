@@ -1,16 +1,10 @@
-"""Signal numbers and calls, without the `enum` import that the `signal` module brings."""
+"""Sending signals, and dying by one."""
 
 from __future__ import annotations
 
-import posix as os
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import signal
-else:
-    import _signal as signal
-
-__all__ = ["die_by", "in_mask", "number_of", "send", "signal"]
+import os
+import signal
+from contextlib import suppress
 
 
 def number_of(name: object) -> int | None:
@@ -25,10 +19,9 @@ def in_mask(mask: int, number: int) -> bool:
 
 
 def send(pid: int, number: int) -> None:
-    try:
+    # The process may have ended, or a setuid program may have changed its user.
+    with suppress(ProcessLookupError, PermissionError):
         os.kill(pid, number)
-    except (ProcessLookupError, PermissionError):
-        pass  # It has ended, or a setuid program has changed its user.
 
 
 def die_by(number: int) -> None:

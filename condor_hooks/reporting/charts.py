@@ -13,17 +13,17 @@ from pygal.style import Style
 
 from condor_hooks.reporting.killers import Killer
 from condor_hooks.reporting.tally import TROUBLES, ByClass
-from condor_hooks.verdict import rules
+from condor_hooks.verdict.words import ExitClass
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 _COLOURS = {
-    rules.OUT_OF_MEMORY: "#0072b2",
-    rules.NODE_OUT_OF_MEMORY: "#d55e00",
-    rules.EXTERNAL_KILL: "#cc79a7",
-    rules.CRASHED: "#e69f00",
-    rules.STRAY_PROCESSES: "#009e73",
-    rules.START_FAILED: "#56b4e9",
-    rules.UNKNOWN: "#8c8c8c",
+    ExitClass.OUT_OF_MEMORY: "#0072b2",
+    ExitClass.NODE_OUT_OF_MEMORY: "#d55e00",
+    ExitClass.EXTERNAL_KILL: "#cc79a7",
+    ExitClass.CRASHED: "#e69f00",
+    ExitClass.STRAY_PROCESSES: "#009e73",
+    ExitClass.START_FAILED: "#56b4e9",
+    ExitClass.UNKNOWN: "#8c8c8c",
 }
 _KILLER_COLOURS = ("#332288", "#44aa99", "#882255", "#ddcc77", "#88ccee")
 _WIDTH = 960

@@ -11,6 +11,7 @@ from condor_hooks.reporting.runs import Runs
 from condor_hooks.reporting.wording import counted
 from condor_hooks.verdict import rules, timeline
 from condor_hooks.verdict.signalnames import signal_name
+from condor_hooks.verdict.words import ExitClass
 
 ATTRIBUTES = (
     *runs.ATTRIBUTES,
@@ -30,20 +31,20 @@ _MEMORY_SUBCODES = (None, 0, rules.MEMORY_HOLD_SUBCODE)
 _SIGKILL = 9
 
 _CLASS_HEADLINES = {
-    rules.OUT_OF_MEMORY: "ran out of the memory that it asked for",
-    rules.NODE_OUT_OF_MEMORY: "was killed because its node ran short of memory",
-    rules.EVICTED: "was stopped by HTCondor",
-    rules.EXTERNAL_KILL: "was killed from outside",
-    rules.CRASHED: "crashed",
-    rules.STRAY_PROCESSES: "exited and left processes running",
-    rules.EXITED: "exited by itself",
-    rules.START_FAILED: "could not be started",
-    rules.UNKNOWN: "was turned away by its node",
+    ExitClass.OUT_OF_MEMORY: "ran out of the memory that it asked for",
+    ExitClass.NODE_OUT_OF_MEMORY: "was killed because its node ran short of memory",
+    ExitClass.EVICTED: "was stopped by HTCondor",
+    ExitClass.EXTERNAL_KILL: "was killed from outside",
+    ExitClass.CRASHED: "crashed",
+    ExitClass.STRAY_PROCESSES: "exited and left processes running",
+    ExitClass.EXITED: "exited by itself",
+    ExitClass.START_FAILED: "could not be started",
+    ExitClass.UNKNOWN: "was turned away by its node",
 }
 _STANDING_HEADLINES = {
     runs.RUNNING: "is still running",
     runs.LOST: "lost its supervisor, so there is no verdict",
-    runs.STOPPED: _CLASS_HEADLINES[rules.EVICTED],
+    runs.STOPPED: _CLASS_HEADLINES[ExitClass.EVICTED],
     runs.UNSUPERVISED: "has no verdict for its last run",
     runs.NEVER_RAN: "has not run",
 }
@@ -96,7 +97,7 @@ class Explanation:
 
     @property
     def has_succeeded(self) -> bool:
-        return self.exit_code == 0 and self.exit_class in (rules.EXITED, None)
+        return self.exit_code == 0 and self.exit_class in (ExitClass.EXITED, None)
 
     @property
     def is_held_for_memory_by_htcondor(self) -> bool:
@@ -111,13 +112,13 @@ class Explanation:
     def is_held_falsely(self) -> bool:
         """The same test as the submit node's automatic release."""
         was_guarded = self.runs.started and self.job.time("ChirpGuardedRun") == self.runs.started
-        is_innocent = bool(was_guarded) and self.exit_class != rules.OUT_OF_MEMORY
+        is_innocent = bool(was_guarded) and self.exit_class != ExitClass.OUT_OF_MEMORY
         return self.is_held_for_memory_by_htcondor and is_innocent
 
     @property
     def headline(self) -> str:
         """It follows "Job 12.0"."""
-        if self.exit_class == rules.EXITED and self.exit_code is not None:
+        if self.exit_class == ExitClass.EXITED and self.exit_code is not None:
             return f"failed with exit code {self.exit_code}" if self.exit_code else "succeeded"
         if self.is_judged and self.exit_class:
             return _CLASS_HEADLINES[self.exit_class]
@@ -140,14 +141,14 @@ class Explanation:
                 "see it reached: the shortage was the node's or a parent cgroup's."
             )
         if self.runs.has_stale_verdict:
-            stale = self.job.text("ChirpExitClass") or rules.UNKNOWN
+            stale = self.job.text("ChirpExitClass") or ExitClass.UNKNOWN
             told.append(f"The verdict in its ad ({stale}) is from an earlier run, not this one.")
         return told
 
     def _judged(self) -> list[str]:
         job = self.job
         told = [job.text("ChirpExitReason") or "The verdict gives no reason."]
-        if self.exit_code == 128 + _SIGKILL and self.exit_class == rules.EXITED:
+        if self.exit_code == 128 + _SIGKILL and self.exit_class == ExitClass.EXITED:
             told.append(
                 "Code 137 often means that a child process got SIGKILL."
                 + (" It was not for memory." if job.integer("ChirpOomKills") == 0 else "")
@@ -250,6 +251,10 @@ class Explanation:
             facts["Hold"] = f"{reason} (code {code or 0}/{subcode or 0})".lstrip()
         elif job.status == jobad.REMOVED:
             facts["Removed"] = job.text("RemoveReason")
-        elif job.status == jobad.IDLE and self.exit_class in (rules.EVICTED, rules.UNKNOWN, None):
+        elif job.status == jobad.IDLE and self.exit_class in (
+            ExitClass.EVICTED,
+            ExitClass.UNKNOWN,
+            None,
+        ):
             facts["Vacated"] = job.text("VacateReason")
         return facts

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from condor_hooks.reporting import jobad, runs
 from condor_hooks.reporting.explanation import Explanation
 from condor_hooks.verdict import rules
+from condor_hooks.verdict.words import ExitClass
 
 SUBMIT_FILE_PLACEHOLDER = "SUBMIT_FILE"
 
@@ -150,14 +151,14 @@ class _Advisor:
         if about.is_held_falsely:
             return self._run_again("It needs no more memory, so")
         by_outcome: dict[str | None, Callable[[], Fix]] = {
-            rules.OUT_OF_MEMORY: self._out_of_memory,
-            rules.NODE_OUT_OF_MEMORY: self._node_out_of_memory,
-            rules.EVICTED: self._evicted,
-            rules.EXTERNAL_KILL: self._external_kill,
-            rules.CRASHED: self._failed,
-            rules.STRAY_PROCESSES: self._strays,
-            rules.EXITED: self._exited,
-            rules.START_FAILED: self._start_failed,
+            ExitClass.OUT_OF_MEMORY: self._out_of_memory,
+            ExitClass.NODE_OUT_OF_MEMORY: self._node_out_of_memory,
+            ExitClass.EVICTED: self._evicted,
+            ExitClass.EXTERNAL_KILL: self._external_kill,
+            ExitClass.CRASHED: self._failed,
+            ExitClass.STRAY_PROCESSES: self._strays,
+            ExitClass.EXITED: self._exited,
+            ExitClass.START_FAILED: self._start_failed,
             runs.RUNNING: self._running,
             runs.NEVER_RAN: self._never_ran,
         }

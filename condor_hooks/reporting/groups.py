@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from condor_hooks.reporting import jobad
 from condor_hooks.reporting.explanation import Explanation
 from condor_hooks.reporting.fixes import fix_for
-from condor_hooks.verdict import rules
+from condor_hooks.verdict.words import ExitClass
 
 _LISTED_IDS = 4
 
@@ -59,7 +59,7 @@ class Group:
 def _likeness(about: Explanation) -> Hashable:
     job = about.job
     sizes = None
-    if about.exit_class == rules.OUT_OF_MEMORY or about.is_held_for_memory_by_htcondor:
+    if about.exit_class == ExitClass.OUT_OF_MEMORY or about.is_held_for_memory_by_htcondor:
         sizes = (about.memory.suggested_mb, about.requested_mb, job.integer("MemoryProvisioned"))
     hold = job.integer("HoldReasonCode") if job.status == jobad.HELD else None
     return about.headline, job.status, about.exit_code, hold, about.is_held_falsely, sizes

@@ -10,7 +10,7 @@ from condor_hooks.reporting import killers
 from condor_hooks.reporting.killers import Killer, narrowest_window
 from condor_hooks.reporting.tally import Tally, User
 from condor_hooks.reporting.wording import counted, local_time, percent
-from condor_hooks.verdict import rules
+from condor_hooks.verdict.words import ExitClass
 
 _FEWEST_CASES = 3
 _FEWEST_ROOMY_JOBS = 10
@@ -23,22 +23,22 @@ _SHOWN_OF_A_KIND = 5
 
 # A class that gathers on one node: what to call it, and what to do.
 _NODE_TROUBLES = {
-    rules.NODE_OUT_OF_MEMORY: (
+    ExitClass.NODE_OUT_OF_MEMORY: (
         "node-memory",
         "keeps running out of memory",
         "Its slots may promise more than it has: raise RESERVED_MEMORY, or find what else runs.",
     ),
-    rules.CRASHED: (
+    ExitClass.CRASHED: (
         "node-crashes",
         "has more than its share of crashes",
         "Compare its CPU, libraries and kernel log with the other nodes'.",
     ),
-    rules.START_FAILED: (
+    ExitClass.START_FAILED: (
         "node-start-failures",
         "often cannot start jobs",
         "Look for a missing mount or interpreter.",
     ),
-    rules.UNKNOWN: (
+    ExitClass.UNKNOWN: (
         "node-no-verdicts",
         "often gives no verdict",
         "Run `condor-hooks check` there, and look for reboots.",
@@ -113,7 +113,7 @@ def _nodes(tally: Tally) -> Iterator[Pattern]:
             expected = node.total * (other_cases + 1) / (other_runs + 1)
             # A shortage is the node's fault even when every node has it.
             is_alarming = (
-                exit_class == rules.NODE_OUT_OF_MEMORY and cases >= _ALARMING_SHARE * node.total
+                exit_class == ExitClass.NODE_OUT_OF_MEMORY and cases >= _ALARMING_SHARE * node.total
             )
             if is_alarming or _is_beyond_chance(cases, expected, len(tally.nodes.rows)):
                 rest = (
@@ -143,7 +143,7 @@ def _short_requests(name: str, user: User) -> Pattern:
         advice = f"request_memory = {user.needed_mb} covers those that finished on a later run."
     elif user.suggested_mb:
         advice = f"The next size to try is request_memory = {user.suggested_mb}."
-    example = user.example[rules.OUT_OF_MEMORY]
+    example = user.example[ExitClass.OUT_OF_MEMORY]
     return Pattern("user-short", name, user.short_jobs, finding, advice, example)
 
 
@@ -151,11 +151,11 @@ def _users(tally: Tally) -> Iterator[Pattern]:
     for name, user in tally.users.rows.items():
         if user.short_jobs >= max(_FEWEST_CASES, user.jobs // 2 + 1):
             yield _short_requests(name, user)
-        strays = user.runs[rules.STRAY_PROCESSES]
+        strays = user.runs[ExitClass.STRAY_PROCESSES]
         if strays >= max(_FEWEST_CASES, user.total / 2):
             finding = f"{name}'s jobs leave processes running: {strays:,} of {user.total:,} runs."
             advice = "Their scripts should wait for what they start."
-            example = user.example[rules.STRAY_PROCESSES]
+            example = user.example[ExitClass.STRAY_PROCESSES]
             yield Pattern("user-strays", name, strays, finding, advice, example)
         if user.roomy_jobs >= max(_FEWEST_ROOMY_JOBS, 0.9 * user.jobs) and user.roomy_mb:
             finding = (

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from condor_hooks.condor import vacates
 from condor_hooks.reporting.jobad import JobAd
 from condor_hooks.reporting.wording import utc_stamp
-from condor_hooks.verdict import history, rules
+from condor_hooks.verdict import history
+from condor_hooks.verdict.words import ExitClass
 
 # How much is known about the last run.
 JUDGED = "judged"
@@ -42,7 +43,7 @@ class Run(NamedTuple):
 
 
 def _known_class(name: str) -> str:
-    return name if name in rules.CLASSES else rules.UNKNOWN
+    return name if name in tuple(ExitClass) else ExitClass.UNKNOWN
 
 
 class Runs:
@@ -77,9 +78,9 @@ class Runs:
         elif job.is_running:
             self.standing = RUNNING
         elif self.is_supervised and job.integer("VacateReasonCode") in vacates.DELIBERATE:
-            self.standing, self.exit_class = STOPPED, rules.EVICTED
+            self.standing, self.exit_class = STOPPED, ExitClass.EVICTED
         elif self.is_supervised:
-            self.standing, self.exit_class = LOST, rules.UNKNOWN
+            self.standing, self.exit_class = LOST, ExitClass.UNKNOWN
         else:
             self.standing = UNSUPERVISED if started or recorded else NEVER_RAN
 

@@ -12,8 +12,8 @@ from condor_hooks.reporting.killers import Killer
 from condor_hooks.reporting.patterns import find_patterns, headline_patterns
 from condor_hooks.reporting.tally import TROUBLES, ByClass, Tally
 from condor_hooks.reporting.wording import counted, local_time, percent, utc_stamp
-from condor_hooks.verdict import rules
 from condor_hooks.verdict.signalnames import signal_name
+from condor_hooks.verdict.words import ExitClass
 
 _WITHOUT_A_CLASS = {
     runs.UNSUPERVISED: "without a supervisor",
@@ -32,7 +32,7 @@ class Section:
 
 
 def _by_class(row: ByClass) -> dict[str, int]:
-    return {name: row.runs[name] for name in rules.CLASSES if row.runs[name]}
+    return {name: row.runs[name] for name in tuple(ExitClass) if row.runs[name]}
 
 
 def _troubles_in_words(row: ByClass) -> str:
@@ -146,7 +146,9 @@ class Summary:
             "standings": dict(sorted(tally.standings.items())),
             "notes": self.notes,
             "patterns": [asdict(pattern) for pattern in self.all_patterns],
-            "classes": {c: {"runs": tally.runs[c], "jobs": tally.jobs[c]} for c in rules.CLASSES},
+            "classes": {
+                c: {"runs": tally.runs[c], "jobs": tally.jobs[c]} for c in tuple(ExitClass)
+            },
             "nodes": {name: _by_class(row) for name, row in self.nodes},
             "users": {name: _by_class(row) for name, row in self.users},
             "days": {day: _by_class(row) for day, row in sorted(tally.days.rows.items()) if day},

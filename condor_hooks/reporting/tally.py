@@ -10,7 +10,7 @@ from condor_hooks.reporting import runs
 from condor_hooks.reporting.jobad import JobAd
 from condor_hooks.reporting.killers import Killer, killer_name
 from condor_hooks.reporting.wording import utc_stamp
-from condor_hooks.verdict import rules
+from condor_hooks.verdict.words import ExitClass
 
 ATTRIBUTES = (
     *runs.ATTRIBUTES,
@@ -19,9 +19,11 @@ ATTRIBUTES = (
 )  # fmt: skip
 
 # An eviction is the pool's own decision, and so no trouble.
-TROUBLES = tuple(name for name in rules.CLASSES if name not in (rules.EXITED, rules.EVICTED))
+TROUBLES = tuple(
+    name for name in tuple(ExitClass) if name not in (ExitClass.EXITED, ExitClass.EVICTED)
+)
 
-_FINISHED = (rules.EXITED, rules.STRAY_PROCESSES)
+_FINISHED = (ExitClass.EXITED, ExitClass.STRAY_PROCESSES)
 _LONGEST_NAME = 100
 _ROOMY_LIMIT_MB = 2048
 _SMALL_SHARE = 0.25
@@ -47,7 +49,7 @@ class ByClass:
 
     @property
     def weight(self) -> int:
-        return self.total - self.runs[rules.EXITED] - self.runs[rules.EVICTED]
+        return self.total - self.runs[ExitClass.EXITED] - self.runs[ExitClass.EVICTED]
 
     def absorb(self, other: ByClass) -> None:
         self.runs.update(other.runs)
@@ -155,7 +157,7 @@ class Tally:
             user.count(exit_class, job_id)
             self.nodes[node].count(exit_class, job_id)
             self.days[stamp[:10]].count(exit_class, job_id)
-        was_short = any(run.exit_class == rules.OUT_OF_MEMORY for run in counted)
+        was_short = any(run.exit_class == ExitClass.OUT_OF_MEMORY for run in counted)
         user.short_jobs += was_short
         if story.standing == runs.JUDGED:
             self._add_killer(job, counted[-1], ended)
@@ -166,17 +168,17 @@ class Tally:
                 row.unkillable_example = job_id
 
     def _add_killer(self, job: JobAd, run: runs.Run, ended: int | None) -> None:
-        if run.exit_class not in (rules.EXTERNAL_KILL, rules.NODE_OUT_OF_MEMORY):
+        if run.exit_class not in (ExitClass.EXTERNAL_KILL, ExitClass.NODE_OUT_OF_MEMORY):
             return
         sender = job.text("ChirpKilledBy")
-        if sender or run.exit_class == rules.EXTERNAL_KILL:
+        if sender or run.exit_class == ExitClass.EXTERNAL_KILL:
             killer = self.killers[killer_name(sender)]
             killer.add(job.id, run.node, job.integer("ChirpKillSignal"), ended)
 
     @staticmethod
     def _add_memory(job: JobAd, run: runs.Run, user: User, was_short: bool) -> None:
         suggested = job.integer("ChirpMemorySuggestedMB") or 0
-        if run.exit_class == rules.OUT_OF_MEMORY:
+        if run.exit_class == ExitClass.OUT_OF_MEMORY:
             user.suggested_mb = max(user.suggested_mb, suggested)
         elif run.exit_class in _FINISHED and was_short:
             # The limit under which it finished: a sampled peak may have missed the spike.

@@ -5,12 +5,12 @@ from __future__ import annotations
 import logging
 import os
 
+from condor_hooks.agreements.cgroupnames import JOB_PREFIX, MAIN
 from condor_hooks.kernel import cgroups, files, mounts, procfs
 from condor_hooks.kernel.cgroups import Cgroup
-from condor_hooks.service import tree as service_tree
-from condor_hooks.service.jobs import NodeJob
-from condor_hooks.service.lineage import Lineage
-from condor_hooks.supervisor import jobcgroup
+from condor_hooks.service import cgrouptree
+from condor_hooks.service.jobs import JobRecord
+from condor_hooks.service.processtable import ProcessTable
 
 # In an order in which they can be written back: v1 wants the memory limit before the swap limit.
 _SETTINGS = (
@@ -31,77 +31,78 @@ def _is_outside(pid: int, home: Cgroup, hierarchy: cgroups.Hierarchy) -> bool:
 
 
 class Escapes:
-    def __init__(self, tree: service_tree.Tree, lineage: Lineage, managed: bool) -> None:
+    def __init__(self, tree: cgrouptree.CgroupTree, table: ProcessTable, managed: bool) -> None:
         self._tree = tree
-        self._lineage = lineage
+        self._table = table
         self._managed = managed
 
-    def job_cgroup(self, job: NodeJob) -> Cgroup | None:
+    def job_cgroup(self, job: JobRecord) -> Cgroup | None:
         if not self._tree.memory or not job.slot_cgroup or job.tag is None:
             return None
         slot = Cgroup(job.slot_cgroup, self._tree.memory.top.version)
-        return slot.child(f"{jobcgroup.JOB_PREFIX}{job.tag}")
+        return slot.child(f"{JOB_PREFIX}{job.tag}")
 
-    def _cpu_slot(self, job: NodeJob) -> Cgroup | None:
+    def _cpu_slot(self, job: JobRecord) -> Cgroup | None:
         separate = self._managed and self._tree.separate_cpu
         return self._tree.slot_cgroups(job.starter)[-1] if separate else None
 
-    def take_note(self, job: NodeJob) -> None:
-        """Remember the job's cgroups as they are, to restore them by."""
+    def cgroups_as_they_are(self, job: JobRecord) -> tuple[str, dict[str, dict[str, str]]]:
+        """The supervisor's cgroup, and the settings by which the job's can be restored."""
         home = self.job_cgroup(job)
         if not home or not self._tree.memory:
-            return
-        shelter = self._tree.memory.cgroup_of(job.supervisor[0])
-        in_slot = shelter and shelter.parent.path == job.slot_cgroup
-        job.supervisor_cgroup = shelter.path if shelter and in_slot else ""
-        for cgroup in filter(
-            None, (home.parent, home, home.child(jobcgroup.MAIN), self._cpu_slot(job))
-        ):
+            return "", {}
+        settings = {}
+        for cgroup in filter(None, (home.parent, home, home.child(MAIN), self._cpu_slot(job))):
             values = {name: files.read_or_empty(cgroup.file(name)).strip() for name in _SETTINGS}
-            job.settings[cgroup.path] = {name: value for name, value in values.items() if value}
+            settings[cgroup.path] = {name: value for name, value in values.items() if value}
+        supervisors = self._tree.memory.cgroup_of(job.supervisor[0])
+        is_in_slot = supervisors and supervisors.parent.path == job.slot_cgroup
+        return supervisors.path if supervisors and is_in_slot else "", settings
 
-    def _restore(self, cgroup: Cgroup, hierarchy: cgroups.Hierarchy, job: NodeJob) -> Cgroup:
+    def _restore(self, cgroup: Cgroup, hierarchy: cgroups.Hierarchy, job: JobRecord) -> Cgroup:
         if not cgroup.exists():
             if cgroup.parent.path in job.settings:
                 self._restore(cgroup.parent, hierarchy, job)
-            service_tree.make_way_to(cgroup, hierarchy.top)
+            cgrouptree.create_with_controllers(cgroup, hierarchy.top)
             for name, value in job.settings.get(cgroup.path, {}).items():
                 files.try_write(cgroup.file(name), value)
             if hierarchy is self._tree.memory:
-                service_tree.hand_over(cgroup, job.uid)
+                cgrouptree.hand_over(cgroup, job.uid)
         return cgroup
 
-    def _belongs_to_supervisor(self, pid: int, job: NodeJob) -> bool:
-        kin = self._lineage.get(pid)
-        is_helper = kin and kin.parent and kin.parent.pid == job.supervisor[0] and pid != job.main
-        return pid in (job.supervisor[0], job.init) or bool(is_helper)
+    def _belongs_to_supervisor(self, pid: int, job: JobRecord) -> bool:
+        """As a tool does that it runs in order to evaluate a setting."""
+        record = self._table.get(pid)
+        parent = record and record.parent
+        return parent is not None and parent.pid == job.supervisor[0] and pid != job.main
 
-    def put_back(self, job: NodeJob) -> int:
+    def put_back(self, job: JobRecord) -> int:
         """Returns how many of the job's processes were outside."""
         home, memory = self.job_cgroup(job), self._tree.memory
         if not home or not memory or not job.settings or (job.observe_only and not self._managed):
             return 0
-        main = home.child(jobcgroup.MAIN)
-        shelter = Cgroup(job.supervisor_cgroup, home.version) if job.supervisor_cgroup else None
-        ours = {pid for pid in (job.supervisor[0], job.init) if pid in job.members}
-        missing = job.members - ours - set(main.pids())
+        main = home.child(MAIN)
+        ours = {pid for pid in (job.supervisor[0], job.init) if pid in job.family.members}
+        missing = job.family.members - ours - set(main.pids())
         if missing:
             missing -= set(home.all_pids())
         helpers = {pid for pid in missing if self._belongs_to_supervisor(pid, job)}
         moved = self._return(missing - helpers, home, main, memory, job)
-        if shelter:
-            self._return((ours | helpers) - set(shelter.pids()), home.parent, shelter, memory, job)
+        if job.supervisor_cgroup:
+            beside = Cgroup(job.supervisor_cgroup, home.version)
+            self._return((ours | helpers) - set(beside.pids()), home.parent, beside, memory, job)
         cpu_slot = self._cpu_slot(job)
         if cpu_slot and self._tree.separate_cpu:
-            strayed = job.members - set(cpu_slot.pids())
+            strayed = job.family.members - set(cpu_slot.pids())
             moved |= self._return(strayed, cpu_slot, cpu_slot, self._tree.separate_cpu, job) - ours
         if moved:
             log.warning("put %d processes of %s back into their cgroup", len(moved), job.slot_name)
         return len(moved)
 
     def _return(
-        self, pids: set[int], home: Cgroup, to: Cgroup, hierarchy: cgroups.Hierarchy, job: NodeJob
+        self, pids: set[int], home: Cgroup, to: Cgroup, hierarchy: cgroups.Hierarchy, job: JobRecord
     ) -> set[int]:
+        """Move to `to` those of these processes that are outside `home`."""
         moved = set()
         for pid in pids:
             if _is_outside(pid, home, hierarchy):

@@ -23,13 +23,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from condor_hooks.kernel import libc, procfs
-from condor_hooks.supervisor.namespace import fork
+from condor_hooks.kernel.forks import fork
+from condor_hooks.verdict.words import StrEnum
 
 LONGEST_HOLD_S = 25.0
 
+
 # A message is one of these words and the ID of the traced thread.
-_WATCH, _RELEASE = "watch", "release"  # to the gate
-KILLED, ENDED, UNTRACEABLE = "killed", "ended", "untraceable"  # from it
+class _Order(StrEnum):
+    WATCH = "watch"
+    RELEASE = "release"
+
+
+class News(StrEnum):
+    KILLED = "killed"
+    ENDED = "ended"
+    UNTRACEABLE = "untraceable"
 
 
 def _send(line: socket.socket, word: str, thread: int) -> None:
@@ -53,14 +62,14 @@ class _Tracer:
     def run(self) -> None:
         libc.prctl(libc.PR_SET_NAME, b"condor-exitgate")
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
-        deaths = libc.signalfd(frozenset([signal.SIGCHLD]))
+        deaths = libc.signalfd([signal.SIGCHLD])
         while True:
             wait = min(self._release_at.values(), default=math.inf) - time.monotonic()
             timeout = None if wait == math.inf else max(wait, 0)
             select.select([self._service.fileno(), deaths], [], [], timeout)
             libc.read_signals(deaths)
             for word, thread in _receive(self._service):
-                if word == _WATCH:
+                if word == _Order.WATCH:
                     self._watch(thread)
                 elif self._release_at.get(thread, math.inf) < math.inf:
                     self._release_at[thread] = 0
@@ -72,7 +81,8 @@ class _Tracer:
             libc.trace_and_stop(thread)
         except OSError:
             found = procfs.process(thread)
-            _send(self._service, UNTRACEABLE if found and not found.exiting else ENDED, thread)
+            is_alive = found and not found.exiting
+            _send(self._service, News.UNTRACEABLE if is_alive else News.ENDED, thread)
         else:
             self._release_at[thread] = math.inf
 
@@ -83,7 +93,7 @@ class _Tracer:
                 return
             killed = (seen.si_code, seen.si_status) == (os.CLD_KILLED, signal.SIGKILL)
             self._release_at[thread] = time.monotonic() + (LONGEST_HOLD_S if killed else 0)
-            _send(self._service, KILLED if killed else ENDED, thread)
+            _send(self._service, News.KILLED if killed else News.ENDED, thread)
         if time.monotonic() >= self._release_at[thread]:
             del self._release_at[thread]
             os.waitpid(thread, 0)
@@ -96,7 +106,7 @@ class ExitGate:
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
 
         def become_gate() -> None:
-            # Above all the service's lock, and its end of our socket.
+            # Above all, the gate must not keep the service's lock, or its end of our socket.
             for fd in set(map(int, os.listdir("/proc/self/fd"))) - {0, 1, 2, theirs.fileno()}:
                 with suppress(OSError):  # the one that listed them
                     os.close(fd)
@@ -106,10 +116,10 @@ class ExitGate:
             self.pid = fork(become_gate)
 
     def watch(self, thread: int) -> None:
-        _send(self.socket, _WATCH, thread)
+        _send(self.socket, _Order.WATCH, thread)
 
     def release(self, thread: int) -> None:
-        _send(self.socket, _RELEASE, thread)
+        _send(self.socket, _Order.RELEASE, thread)
 
-    def news(self) -> Iterator[tuple[str, int]]:
-        return _receive(self.socket)
+    def news(self) -> Iterator[tuple[News, int]]:
+        return ((News(word), thread) for word, thread in _receive(self.socket))

@@ -10,24 +10,29 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from condor_hooks.condor.ads import Ad, Value, format_ad
+from condor_hooks.agreements import attributes
+from condor_hooks.condor.ads import Ad
 from condor_hooks.condor.chirp import ChirpError
 from condor_hooks.kernel import procfs
-from condor_hooks.service import exitgate, starterport
-from condor_hooks.service.exitgate import ExitGate
-from condor_hooks.service.jobs import NodeJob
-from condor_hooks.service.witness import Witness
-from condor_hooks.supervisor import nodelink
-from condor_hooks.verdict import rules
-from condor_hooks.verdict.evidence import Evidence
+from condor_hooks.service import starterport
+from condor_hooks.service.exitgate import ExitGate, News
+from condor_hooks.service.jobs import JobRecord, JobStore
+from condor_hooks.service.reports import Reports
+from condor_hooks.verdict.decide import Verdict, decide
 from condor_hooks.verdict.history import History
-from condor_hooks.verdict.verdict import Verdict
+from condor_hooks.verdict.observations import (
+    Observations,
+    Policy,
+    ServiceReport,
+    Slot,
+    StarterReport,
+)
+from condor_hooks.verdict.words import ExitClass, OomPolicy
 
 FORMAT = 1
 _MOST_REMEMBERED = 1000
 _LATEST_RUN = 2**34  # A job can send any number, and a larger one would be no date.
 _MOST_AT_ONCE = 64  # One `pkill` can end every job on the node.
-_UNTRACEABLE = "the node service cannot trace supervisors"
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +67,7 @@ class RecentRuns:
 
 @dataclass
 class _Watched:
-    job: NodeJob
+    job: JobRecord  # as it was then
     introduction: Ad  # the supervisor's "started" request
     has_verdict: bool = False
 
@@ -71,43 +76,31 @@ def _job_name(introduction: Ad) -> str:
     return introduction.text("Job")[:200]
 
 
-def verdict_on(introduction: Ad, known: dict[str, Value]) -> Verdict | None:
+def verdict_on(introduction: Ad, report: ServiceReport) -> Verdict | None:
     """None if the kernel's records do not tell an eviction from a kill."""
-    evidence = Evidence(
-        supervisor_lost=True,
-        signal=int(signal.SIGKILL),
-        request_mb=introduction.integer("Memory"),
-        limit_mb=introduction.integer("LimitMB"),
-        notes=("Its supervisor was killed with it.",),
-    )
-    nodelink.merge_into(evidence, Ad(format_ad(known)))
     run = introduction.integer("Run") or 0
-    if not (evidence.sender or evidence.oom_causes) or not 0 < run < _LATEST_RUN:
+    if not 0 < run < _LATEST_RUN:
         return None
-    history = History(introduction.text("History"), introduction.text("Machine"), run)
-    return Verdict(evidence, rules.Wishes(), history)
-
-
-def attributes_of(verdict: Verdict, introduction: Ad) -> dict[str, Value]:
-    """The memory figures that we lack stay as the supervisor last published them. Anything else
-    that is undefined is sent only where an earlier run can have left a value."""
-    ran_before = bool(introduction.text("History"))
-    values: dict[str, Value] = {
-        name: value
-        for name, value in verdict.attributes().items()
-        if value is not None or (ran_before and not name.startswith("ChirpMemory"))
-    }
-    return {**values, "ChirpExitRun": introduction.integer("Run")}
+    slot = Slot(introduction.integer("Memory"), introduction.integer("LimitMB"))
+    continues = introduction.text("OomPolicy") == OomPolicy.CONTINUE
+    verdict = decide(
+        Observations(service=report, starter=StarterReport(signal.SIGKILL.value), slot=slot),
+        Policy(OomPolicy.CONTINUE if continues else OomPolicy.HOLD),
+        History.read(introduction.text("History"), introduction.text("Machine"), run),
+    )
+    return None if verdict.exit_class is ExitClass.UNKNOWN else verdict
 
 
 class LostSupervisors:
-    def __init__(self, gate: ExitGate, witness: Witness, state: Path) -> None:
+    def __init__(self, gate: ExitGate, jobs: JobStore, reports: Reports, state: Path) -> None:
         self._gate = gate
-        self._witness = witness
+        self._jobs = jobs
+        self._reports = reports
         self._recent = RecentRuns(state / "recent-runs.json")
         self._watched: dict[int, _Watched] = {}  # by the supervisor's idle thread
         self._publishing: set[int] = set()
         self._threads = ThreadPoolExecutor(_MOST_AT_ONCE)
+        self.blind_spots: list[str] = []
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
@@ -116,54 +109,48 @@ class LostSupervisors:
     def may_owe_verdicts(self) -> bool:
         return bool(self._watched or self._publishing)
 
-    def watch(self, job: NodeJob, introduction: Ad) -> str:
+    def watch(self, job: JobRecord, introduction: Ad) -> str:
         """Returns our history entry for the job's last run, or ""."""
         threads = procfs.threads(job.supervisor[0])  # in the order of their birth
-        is_new = all(watched.job is not job for watched in self._watched.values())
+        is_new = all(watched.job.supervisor != job.supervisor for watched in self._watched.values())
         if is_new and introduction.flag("HasIdleThread") and len(threads) > 1:
             self._watched[threads[1]] = _Watched(job, introduction)
             self._gate.watch(threads[1])
         return self._recent.get(job.uid, _job_name(introduction))
 
-    def note_verdict(self, job: NodeJob) -> None:
+    def note_verdict(self, job: JobRecord) -> None:
         """The supervisor has given its own, which knows more than ours would."""
         for watched in self._watched.values():
-            watched.has_verdict |= watched.job is job
+            watched.has_verdict |= watched.job.supervisor == job.supervisor
 
     def on_news_from_gate(self) -> None:
-        for word, thread in self._gate.news():
+        for news, thread in self._gate.news():
             watched = self._watched.pop(thread, None)
             # The latest attempt counts, since a job can make its own supervisor untraceable.
-            others = [gap for gap in self._witness.blind if gap != _UNTRACEABLE]
-            self._witness.blind = others + [_UNTRACEABLE] * (word == exitgate.UNTRACEABLE)
-            if word == exitgate.KILLED and not (watched and self._judge(thread, watched)):
+            has_failed = news is News.UNTRACEABLE
+            self.blind_spots = ["the node service cannot trace supervisors"] * has_failed
+            if news is News.KILLED and not (watched and self._judge(thread, watched)):
                 self._gate.release(thread)
 
     def _judge(self, thread: int, watched: _Watched) -> bool:
         """Returns whether a verdict is on its way, after which the gate will be released."""
-        if watched.has_verdict:
+        job, introduction = self._jobs.of_starter(watched.job.starter), watched.introduction
+        if watched.has_verdict or job is None:
             return False
-        self._witness.catch_up()
-        job, introduction = watched.job, watched.introduction
-        verdict = verdict_on(introduction, self._witness.testimony(job, signal.SIGKILL))
+        verdict = verdict_on(introduction, self._reports.on(job, signal.SIGKILL))
         if verdict is None:
             return False
-        values = attributes_of(verdict, introduction)
-        entry = str(values["ChirpExitHistory"]).rpartition("; ")[2]
-        self._recent.put(job.uid, _job_name(introduction), entry)
+        self._recent.put(job.uid, _job_name(introduction), verdict.history.rpartition("; ")[2])
         self._publishing.add(thread)
-        self._threads.submit(self._publish, thread, watched, verdict, values)
+        self._threads.submit(self._publish, thread, watched, verdict)
         return True
 
-    def _publish(
-        self, thread: int, watched: _Watched, verdict: Verdict, values: dict[str, Value]
-    ) -> None:
+    def _publish(self, thread: int, watched: _Watched, verdict: Verdict) -> None:
+        told = watched.introduction
         try:
-            chirp = starterport.chirp_of(watched.job.starter, watched.introduction)
-            chirp.set_delayed(values)
-            if watched.introduction.flag("CanUpdateNow"):
-                chirp.set_now(values)
-                chirp.log_event(verdict.event_text)
+            chirp = starterport.chirp_of(watched.job.starter, told)
+            run = told.integer("Run") or 0
+            attributes.publish_for_lost_supervisor(chirp, verdict, run, told.flag("CanUpdateNow"))
         except (ChirpError, OSError) as error:
             log.warning("%s in %s: %s", verdict.exit_class, watched.job.slot_name, error)
         finally:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import socket
 import time
+from collections.abc import Callable
 
 from condor_hooks.condor.ads import Value, format_ad
 from condor_hooks.service import startd
-from condor_hooks.service.node import Node
+from condor_hooks.service.slots import Slots
 
 HEARTBEAT_S = 10.0
 
 
 class MachineAd:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, slots: Slots, blind_spots: Callable[[], list[str]]) -> None:
+        self._slots = slots
+        self._blind_spots = blind_spots
         self._relay: socket.socket | None = None
         self._told: dict[str, str] = {}
         self._told_at = 0.0
@@ -27,22 +29,21 @@ class MachineAd:
         self.review_fitness()
 
     def review_fitness(self) -> None:
-        self._unfit = self._node.unfit_because()
+        self._unfit = self._slots.unfit_because()
 
     def _ads(self) -> dict[str, str]:
-        node = self._node
         health: dict[str, Value] = {
             "CondorHooksServiceUp": not self._unfit,
             "CondorHooksServiceProblem": "; ".join(
-                filter(None, [self._unfit, *node.witness.blind])
+                filter(None, [self._unfit, *self._blind_spots()])
             ),
-            **node.unkillables.attributes,
+            **self._slots.unkillables.attributes,
         }
-        wishes = dict.fromkeys(self._told, "CondorHooksVerdictRun = undefined\n")
-        wishes.update(
-            {j.slot_name: format_ad(j.wish) for j in node.jobs if j.wish and not j.finished}
+        verdicts = dict.fromkeys(self._told, "CondorHooksVerdictRun = undefined\n")
+        verdicts.update(
+            {j.slot_name: format_ad(j.wish) for j in self._slots.jobs if j.wish and not j.finished}
         )
-        return {**wishes, "": format_ad(health)}
+        return {**verdicts, "": format_ad(health)}
 
     def send_news(self) -> None:
         if not self._relay:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import fcntl
 import logging
-import logging.handlers
 import os
 import resource
 import selectors
@@ -15,19 +14,23 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from condor_hooks import __version__
-from condor_hooks.condor.tools import ToolError
+from condor_hooks.agreements import requests
+from condor_hooks.agreements.installation import Installation
 from condor_hooks.kernel import files, libc
+from condor_hooks.service.cgrouptree import CgroupTree
 from condor_hooks.service.exitgate import ExitGate
+from condor_hooks.service.handlers import Handlers
+from condor_hooks.service.kernelwatch import KernelWatch
+from condor_hooks.service.logfile import start_logging
+from condor_hooks.service.lostsupervisors import LostSupervisors
 from condor_hooks.service.machinead import MachineAd
-from condor_hooks.service.node import Node
-from condor_hooks.service.requests import Requests
+from condor_hooks.service.reports import Reports
 from condor_hooks.service.server import Server
-from condor_hooks.supervisor import nodelink
-from condor_hooks.supervisor.context import Installation
+from condor_hooks.service.slots import Slots
+from condor_hooks.service.starterport import ChirpRelay
 
-LOG_NAME = "CondorHooksLog"
 _CATCH_UP_S = 0.5
-_LOOK_ROUND_S = 3.0  # an escape must be undone within 5 s
+_REVIEW_S = 3.0  # An escape must be undone within 5 s.
 _SWEEP_S = 10.0
 _EVENT_BATCH_S = 0.05
 _RETRY_S = 0.05
@@ -36,36 +39,25 @@ _LINGER_S = 20.0
 log = logging.getLogger(__name__)
 
 
-def _start_logging(installation: Installation) -> None:
-    handler: logging.Handler
-    try:
-        path = Path(installation.tools().knob("LOG"), LOG_NAME)
-        handler = logging.handlers.RotatingFileHandler(path, maxBytes=10**7, backupCount=1)
-    except (OSError, ToolError):
-        handler = logging.StreamHandler()
-    logging.basicConfig(
-        level=logging.INFO,
-        format="%(asctime)s %(message)s",
-        datefmt="%m/%d/%y %H:%M:%S",
-        handlers=[handler],
-    )
-
-
 class Service:
     def __init__(self, installation: Installation, state: Path) -> None:
-        gate = ExitGate()
-        self._node = node = Node(installation, state, gate)
-        self._ad = MachineAd(node)
+        gate, tree = ExitGate(), CgroupTree()
+        self._watch = watch = KernelWatch()
+        self._slots = slots = Slots(installation, state, tree, watch)
+        reports = Reports(watch, tree.memory)
+        self._lost = lost = LostSupervisors(gate, slots.jobs, reports, state)
+        self._chirp_relay = ChirpRelay()
+        self._ad = MachineAd(slots, lambda: watch.blind_spots + lost.blind_spots)
         self._selector = selectors.DefaultSelector()
-        self._selector.register(gate.socket, selectors.EVENT_READ, node.lost.on_news_from_gate)
-        self._server = Server(
-            nodelink.SOCKET_PATH, self._selector, Requests(node).answer, self._ad.attach
-        )
+        self._selector.register(gate.socket, selectors.EVENT_READ, lost.on_news_from_gate)
+        answer = Handlers(slots, watch, reports, lost, self._chirp_relay).answer
+        self._server = Server(requests.SOCKET_PATH, self._selector, answer, self._ad.attach)
         self._listen_again_at: float | None = 0.0
         self._chores = {
-            node.witness.catch_up: _CATCH_UP_S,
-            node.look_round: _LOOK_ROUND_S,
-            node.sweep: _SWEEP_S,
+            watch.catch_up: _CATCH_UP_S,
+            slots.review: _REVIEW_S,
+            slots.sweep: _SWEEP_S,
+            self._chirp_relay.forget_the_gone: _SWEEP_S,
             self._ad.review_fitness: _SWEEP_S,
         }
         self._due = dict.fromkeys(self._chores, 0.0)
@@ -78,18 +70,18 @@ class Service:
     def _is_done(self) -> bool:
         if self._stop_by is None:
             return False
-        return time.monotonic() >= self._stop_by or not self._node.lost.may_owe_verdicts
+        return time.monotonic() >= self._stop_by or not self._lost.may_owe_verdicts
 
     def _on_process_events(self) -> None:
-        """Then a pause, so that a job that forks without one is dealt with in batches."""
-        assert self._node.witness.events
-        self._selector.unregister(self._node.witness.events.socket)
+        """A pause follows, so that the events of a job that forks all the time come in batches."""
+        assert self._watch.events
+        self._selector.unregister(self._watch.events.socket)
         self._listen_again_at = time.monotonic() + _EVENT_BATCH_S
-        self._node.witness.follow_processes()
-        self._node.finish_the_ended()
+        self._watch.follow_processes()
+        self._slots.finish_the_ended()
 
     def _turn(self) -> None:
-        now, events = time.monotonic(), self._node.witness.events
+        now, events = time.monotonic(), self._watch.events
         wake = min(self._due.values())
         if events and self._listen_again_at is not None:
             if now >= self._listen_again_at:
@@ -115,8 +107,8 @@ class Service:
             while not self._is_done():
                 self._turn()
         finally:
-            self._server.close()
-            self._node.close()
+            for part in self._server, self._watch, self._lost, self._chirp_relay, self._slots:
+                part.close()
 
 
 def main(written: Mapping[str, str]) -> None:
@@ -125,8 +117,8 @@ def main(written: Mapping[str, str]) -> None:
     os.seteuid(0)
     os.umask(0o022)
     libc.prctl(libc.PR_SET_NAME, b"condor-hooks-d")
-    installation = Installation(written)
-    _start_logging(installation)
+    installation = Installation.from_launcher(written)
+    start_logging(installation.tools)
     files.try_write("/proc/self/oom_score_adj", -1000)  # it must outlast the node's OOM
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -134,7 +126,7 @@ def main(written: Mapping[str, str]) -> None:
     stop_signals = {signal.SIGTERM, signal.SIGQUIT, signal.SIGINT}
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reconfig; our knobs come from the startd
     signal.pthread_sigmask(signal.SIG_SETMASK, stop_signals)
-    state = Path(nodelink.SOCKET_PATH).parent
+    state = Path(requests.SOCKET_PATH).parent
     state.mkdir(exist_ok=True)
     with open(os.open(state / "lock", os.O_CREAT | os.O_WRONLY, 0o600), "w") as lock:
         try:

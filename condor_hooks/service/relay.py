@@ -3,24 +3,19 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
+from contextlib import suppress
 
-from condor_hooks.supervisor import nodelink
+from condor_hooks.agreements import requests
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-_SILENCE_S = 45.0  # the service sends at least an empty line every 10 s
+_SILENCE_S = 45.0  # The service sends at least an empty line every 10 s.
 
 
 def main(_written: Mapping[str, str]) -> None:
-    pending = b""
-    try:
-        service = nodelink.connect(_SILENCE_S)
+    """When this returns, wrappers/node-ad says that the service is down."""
+    with suppress(OSError), requests.connect(_SILENCE_S) as service:
         service.sendall(b'Request = "relay"\n\n')
-        while chunk := service.recv(65536):
-            *lines, pending = (pending + chunk).split(b"\n")
-            sys.stdout.buffer.write(b"".join(line + b"\n" for line in lines if line))
-            sys.stdout.buffer.flush()
-    except OSError:
-        pass  # wrappers/node-ad now says that the service is down.
+        for line in service.makefile("rb"):
+            if line.endswith(b"\n") and line.strip():
+                sys.stdout.buffer.write(line)
+                sys.stdout.buffer.flush()

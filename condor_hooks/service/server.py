@@ -10,15 +10,16 @@ import struct
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
+from condor_hooks.agreements.requests import MOST_BYTES
 from condor_hooks.condor.ads import Ad, format_ad
 from condor_hooks.condor.chirp import ChirpError
 from condor_hooks.condor.tools import ToolError
 from condor_hooks.kernel import procfs
 from condor_hooks.service import startd
-from condor_hooks.service.requests import Refused, Reply, Request
-from condor_hooks.supervisor.nodelink import MOST_BYTES
+from condor_hooks.service.handlers import Refused, Reply, Request
 
 SEND_DEADLINE_S = 10.0
 ANSWER_DEADLINE_S = 80.0
@@ -114,10 +115,8 @@ class Server:
 
     def _finish(self, client: _Client, reply: Reply) -> None:
         self._let_go(client)
-        try:
+        with suppress(OSError):  # It has stopped listening.
             client.connection.send(format_ad(reply).encode())
-        except OSError:
-            pass  # It has stopped listening.
         client.connection.close()
 
     def _read(self, client: _Client) -> None:
@@ -150,7 +149,9 @@ class Server:
             log.warning("%r for pid %d: %s", request.ad.text("Request"), client.process.pid, error)
             self._finish(client, {"Error": str(error)})
         except Exception:
-            log.exception("request from pid %d", client.process.pid)  # One must not end all.
+            log.exception(
+                "request from pid %d", client.process.pid
+            )  # The other clients still need us.
             self._finish(client, {"Error": "a fault, which is in its log"})
         else:
             if reply is not None:

@@ -1,9 +1,11 @@
-"""What the service may believe about a slot: the kernel's word on its starter, and the startd's."""
+"""What the service may believe about a slot: the kernel's word on its starter, and the startd's.
+
+The startd is asked through condor_status, since an execute node need not have `htcondor2`.
+"""
 
 from __future__ import annotations
 
 import logging
-import os
 import re
 from dataclasses import dataclass
 
@@ -12,14 +14,13 @@ import psutil
 from condor_hooks.condor import ads
 from condor_hooks.condor.tools import ToolError, Tools
 from condor_hooks.kernel import files, procfs
-from condor_hooks.service.lineage import real_uid
 
 log = logging.getLogger(__name__)
 
 
 def is_daemon(pid: int, name: str) -> bool:
     """HTCondor's daemons keep root as their real user, which no job can."""
-    return procfs.program(pid) == name and real_uid(pid) == 0
+    return procfs.program(pid) == name and procfs.real_uid(pid) == 0
 
 
 def slot_name(starter: int) -> str:
@@ -35,16 +36,16 @@ def slot_constraint(name: str) -> str:
     return f'splitSlotName(Name)[0] == "{name}"'
 
 
-def starters() -> list[procfs.Process]:
-    """Those of the startd that our own condor_master runs."""
-    startds = (p for p in procfs.children(os.getppid()) if p.name == "condor_startd")
-    children = (child for startd in startds for child in procfs.children(startd.pid))
-    return [child for child in children if child.name == "condor_starter"]
+def starter_identity(pid: int, parent: int) -> procfs.Identity | None:
+    """None unless the process is a starter and its parent a startd."""
+    is_starter = is_daemon(pid, "condor_starter") and is_daemon(parent, "condor_startd")
+    process = procfs.process(pid) if is_starter else None
+    return process.identity if process else None
 
 
 @dataclass(frozen=True)
-class Allowance:
-    limit_mb: int | None
+class SlotLimits:
+    memory_mb: int | None
     headroom_mb: int
     cpus: int
     no_swap: bool
@@ -67,7 +68,7 @@ class Startd:
         where = ("-direct", address, "-constraint", slot_constraint(slot))
         return self._tools.output("condor_status", *where, *arguments)
 
-    def allowance(self, slot: str) -> Allowance:
+    def limits_of(self, slot: str) -> SlotLimits:
         """Runs programs and waits for the startd: call it in a thread."""
         words = self._status(slot, "-af", *self._ASKED).split() if slot else []
         if len(words) != len(self._ASKED):
@@ -76,7 +77,7 @@ class Startd:
         limit, headroom, cpus, no_swap = (_number(known.get(name)) for name in self._ASKED)
         if limit is None:
             limit = self._limit_over_job(slot)
-        return Allowance(limit if limit > 0 else None, headroom or 0, cpus or 1, bool(no_swap))
+        return SlotLimits(limit if limit > 0 else None, headroom or 0, cpus or 1, bool(no_swap))
 
     def _limit_over_job(self, slot: str) -> int:
         """The slot's ad stands in for the job's, of which it has the STARTD_JOB_ATTRS."""

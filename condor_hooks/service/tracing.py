@@ -11,6 +11,7 @@ import re
 import struct
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from condor_hooks.kernel import files, libc, mounts
@@ -155,7 +156,5 @@ class Tracer:
         files.try_write(f"{self._folder}/events/enable", 0)
         for fd in self._fds:
             os.close(fd)
-        try:
+        with suppress(OSError):  # Someone is looking at it, but its events are off.
             os.rmdir(self._folder)
-        except OSError:
-            pass  # Someone is looking at it; its events are off.

@@ -16,7 +16,7 @@ import psutil
 from condor_hooks.condor.ads import Value
 from condor_hooks.kernel import files, mounts, procfs, signals
 from condor_hooks.kernel.cgroups import MB
-from condor_hooks.service.tree import Tree
+from condor_hooks.service.cgrouptree import CgroupTree
 from condor_hooks.verdict.reasons import name_list
 
 _DYING_S = 5.0  # until then it is only slow
@@ -68,9 +68,9 @@ class _Leftover:
 
 
 class Unkillables:
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: CgroupTree) -> None:
         self._tree = tree
-        self._watched: dict[tuple[int, int], _Leftover] = {}
+        self._watched: dict[procfs.Identity, _Leftover] = {}
         self._searches = threading.Semaphore(_MOST_SEARCHES)
         self.attributes = self._describe([])
         self.take(pid for cgroup in tree.quarantine() for pid in cgroup.pids())
@@ -127,6 +127,6 @@ class Unkillables:
             names.append(f"{process.name} (waits in {waits_in}{where})")
         return {
             "CondorHooksUnkillableCount": len(names),
-            "CondorHooksUnkillable": name_list(tuple(names)),
+            "CondorHooksUnkillable": name_list(names),
             "CondorHooksUnkillableMemoryMB": -(-pinned // MB),
         }

@@ -1,6 +1,5 @@
-"""The process that runs beside every job.
+"""The process that runs beside every job, as the job's user. Standard library only.
 
-It uses the standard library alone, and little of that: every job waits for our imports and pays
-for their memory. `re`, `enum`, `typing` and `dataclasses` together would double both. Even
-`os` is spared: `posix` has the same system calls, and kernel/files.py what we need of the rest.
+wrapper.py imports all of it before the job starts. An upgrade under a running job therefore cannot
+mix two versions in one supervisor.
 """

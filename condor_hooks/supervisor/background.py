@@ -1,32 +1,34 @@
-"""Calls that can wait for the starter or the node service, kept off the loop that forwards
-signals. They run in order, in one thread."""
+"""Calls that can wait for the starter or the service, kept off the loop that forwards signals."""
 
 from __future__ import annotations
 
-import _thread
-from _queue import SimpleQueue
+import threading
+from collections.abc import Callable
+from queue import SimpleQueue
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
+
+def start_thread(body: Callable[[], object]) -> threading.Thread | None:
+    """None if the user is at its limit of processes. Call it only after the job's fork."""
+    thread = threading.Thread(target=body, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError:
+        return None
+    return thread
 
 
 class Background:
-    """Make it only after the job's fork, and while every signal is blocked."""
+    """The calls run in order, in one thread. Without a thread they wait for the job's end."""
 
     def __init__(self) -> None:
-        self._calls: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._failure: Exception | None = None
-        self._has_thread = True
-        try:
-            _thread.start_new_thread(self._work, ())
-        except RuntimeError:
-            self._has_thread = False  # The user is at its limit of processes.
+        self._thread = start_thread(self._work)
 
     def _work(self) -> None:
-        while True:
+        while call := self._calls.get():
             try:
-                self._calls.get()()
+                call()
             except Exception as error:
                 self._failure = self._failure or error
 
@@ -35,16 +37,14 @@ class Background:
         return not self._calls.empty()
 
     def do(self, call: Callable[[], object]) -> None:
-        if self._has_thread:
-            self._calls.put(call)
-        else:
-            call()
+        self._calls.put(call)
 
-    def catch_up(self) -> None:
-        """Wait for every call so far, and raise the first error that one had."""
-        done = _thread.allocate_lock()
-        done.acquire()
-        self.do(done.release)
-        done.acquire()
+    def finish(self) -> None:
+        """Wait for every call, and raise the first error that one had."""
+        self._calls.put(None)
+        if self._thread:
+            self._thread.join()
+        else:
+            self._work()
         if self._failure:
             raise self._failure

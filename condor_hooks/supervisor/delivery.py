@@ -11,28 +11,17 @@ With SignalTarget "auto":
 
 from __future__ import annotations
 
-import posix as os
+import os
+import signal
 
+from condor_hooks.agreements.settings import SignalTarget
 from condor_hooks.kernel import files, procfs, signals
-from condor_hooks.kernel.procfs import Process
-from condor_hooks.kernel.signals import in_mask, signal
+from condor_hooks.kernel.procfs import Identity, Process
+from condor_hooks.kernel.signals import in_mask
 
-SHELLS = frozenset(
-    (
-        "sh",
-        "bash",
-        "dash",
-        "ash",
-        "zsh",
-        "ksh",
-        "ksh93",
-        "mksh",
-        "csh",
-        "bsd-csh",
-        "tcsh",
-        "busybox",
-    )
-)
+SHELLS = frozenset((
+    "sh", "bash", "dash", "ash", "zsh", "ksh", "ksh93", "mksh", "csh", "bsd-csh", "tcsh", "busybox",
+))  # fmt: skip
 STUCK_SHELL_DELAY_S = 1.0
 
 
@@ -54,24 +43,51 @@ def _position(pid: int) -> list[str]:
     return words[:1] + words[-2:]
 
 
-def _in_background(child: int, shell_ignores: int) -> bool:
-    """A script starts `program &` with SIGINT and SIGQUIT ignored. A program may take one of
-    them back, and bash ignores SIGQUIT wherever it runs."""
-    _, ignores = procfs.signal_masks(child)
-    if in_mask(ignores & ~shell_ignores, signal.SIGINT):
-        return True
-    return in_mask(ignores, signal.SIGQUIT) and not _is_shell(child)
+def _file(pid: int, fd: int) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/fd/{fd}")
+    except OSError:
+        return ""
+
+
+def _youngest_pipeline(children: list[Process]) -> list[Process]:
+    pipeline: list[Process] = []
+    for child in sorted(children, key=lambda one: one.started)[::-1]:
+        output = _file(child.pid, 1)
+        if pipeline and not (output.startswith("pipe:") and output == _file(pipeline[-1].pid, 0)):
+            break
+        pipeline.append(child)
+    return pipeline
+
+
+def _foreground(children: list[Process], shell_ignores: int) -> list[Process]:
+    """The children that a shell is waiting for.
+
+    A script starts `program &` with SIGINT and SIGQUIT ignored. That tells nothing about a signal
+    that was ignored already, but a shell starts no child while it waits for one.
+    """
+    if in_mask(shell_ignores, signal.SIGINT):
+        return _youngest_pipeline(children)
+    quit_tells = signal.getsignal(signal.SIGQUIT) != signal.SIG_IGN
+
+    def is_in_background(child: Process) -> bool:
+        # A program may take SIGINT back, and bash ignores SIGQUIT wherever it runs.
+        _, ignores = procfs.signal_masks(child.pid)
+        by_quit = quit_tells and in_mask(ignores, signal.SIGQUIT) and not _is_shell(child.pid)
+        return in_mask(ignores, signal.SIGINT) or by_quit
+
+    return [child for child in children if not is_in_background(child)]
 
 
 class Delivery:
-    def __init__(self, number: int, target: str, main: int, stops_job: bool) -> None:
+    def __init__(self, number: int, target: SignalTarget, main: int, stops_job: bool) -> None:
         self.number = number
         self._target = target
         self._main = main
         self.stops_job = stops_job
-        self._signalled: set[tuple[int, int]] = set()
-        self._awaited: set[tuple[int, int]] = set()  # signalled, and not ignoring it
-        self._parents: dict[tuple[int, int], tuple[int, int]] = {}
+        self._signalled: set[Identity] = set()
+        self._awaited: set[Identity] = set()  # signalled, and not ignoring it
+        self._parents: dict[Identity, Identity] = {}
         self._trapping: list[tuple[float, Process, list[str], list[Process]]] = []
         self._children: dict[int, list[Process]] = {}
         self._now = 0.0
@@ -79,12 +95,12 @@ class Delivery:
     def begin(self, tree: list[Process], now: float) -> None:
         self._survey(tree, now)
         for process in tree:
-            if self._target == "all" or process.pid == self._main:
+            if self._target is SignalTarget.ALL or process.pid == self._main:
                 self._give(process)
 
     def advance(self, tree: list[Process], now: float) -> bool:
         """Apply rules 2 to 4; returns whether any process still deserves time to save."""
-        if self._target == "main":
+        if self._target is SignalTarget.MAIN:
             return False
         self._survey(tree, now)
         alive = {process.identity for process in tree}
@@ -117,10 +133,10 @@ class Delivery:
             if process.identity in self._signalled:
                 continue
             catches, ignores = procfs.signal_masks(process.pid)
-            if self._target == "auto" and _is_shell(process.pid):
+            if self._target is SignalTarget.AUTO and _is_shell(process.pid):
                 children = self._children.get(process.pid, [])
                 if in_mask(catches, self.number):
-                    foreground = [c for c in children if not _in_background(c.pid, ignores)]
+                    foreground = _foreground(children, ignores)
                     due = self._now + STUCK_SHELL_DELAY_S
                     self._trapping.append((due, process, _position(process.pid), foreground))
                 else:
@@ -130,7 +146,7 @@ class Delivery:
                 self._awaited.add(process.identity)
             signals.send(process.pid, self.number)
 
-    def _free_stuck_shells(self, alive: set[tuple[int, int]]) -> None:
+    def _free_stuck_shells(self, alive: set[Identity]) -> None:
         due = [entry for entry in self._trapping if entry[0] <= self._now]
         self._trapping = [entry for entry in self._trapping if entry[0] > self._now]
         for _, shell, position, children in due:

@@ -2,43 +2,35 @@
 
 from __future__ import annotations
 
-import posix as os
+import os
+import resource
+import signal
+from contextlib import suppress
+from typing import NoReturn
 
-from condor_hooks.kernel import files, libc, signals
-from condor_hooks.kernel.signals import signal
-from condor_hooks.supervisor.job import Job
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import NoReturn
-
-KILLED_EXIT_STATUS = (128 + signal.SIGKILL) << 8  # as a wait status: exit code 137
+from condor_hooks.isolation.job import Job
+from condor_hooks.kernel import libc, signals
 
 
 def hand_over_core_file(job: Job) -> None:
     """The starter returns a core file only if it is named `core` or after the wrapper's PID."""
     if job.status is not None and os.WIFSIGNALED(job.status) and os.WCOREDUMP(job.status):
-        try:
+        with suppress(OSError):  # The node names core files in another way.
             os.rename(f"core.{job.inner_pid}", f"core.{os.getpid()}")
-        except OSError:
-            pass  # The node names core files in another way.
 
 
 def write_status(status: int, status_file: str) -> None:
     """PID 1 cannot die by its own signal, so the starter reads its wait status from a file."""
     if status_file:
-        try:
-            with open(status_file, "w") as file:
-                file.write(f"Exited: {status}\n")
-        except OSError:
-            pass  # The starter reports that itself.
+        with suppress(OSError), open(status_file, "w") as file:  # The starter reports a failure.
+            file.write(f"Exited: {status:d}\n")
 
 
-def act_out(status: int, status_file: str = "") -> NoReturn:
+def exit_with(status: int, status_file: str = "") -> NoReturn:
     """End with this wait status."""
     write_status(status, status_file)
     if os.WIFSIGNALED(status):
-        libc.prctl(libc.PR_SET_DUMPABLE, 0)  # Python's core file would replace the job's
+        libc.prctl(libc.PR_SET_DUMPABLE, 0)  # Python's core file would replace the job's.
         signals.die_by(os.WTERMSIG(status))
         os._exit(128 + os.WTERMSIG(status))
     os._exit(os.WEXITSTATUS(status))
@@ -46,8 +38,6 @@ def act_out(status: int, status_file: str = "") -> NoReturn:
 
 def die_by_sigkill() -> NoReturn:
     """For real, even as PID 1, which only the kernel can kill: at its hard limit of CPU time."""
-    import resource
-
     signals.die_by(signal.SIGKILL)
     resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
     while True:
@@ -60,7 +50,7 @@ def make_starter_give_up(error_file: str, why: str) -> None:
     The starter looks for this file as the user `condor`, so the sandbox must be opened to it. The
     job will not run there, so what is inside can be closed to everyone else instead.
     """
-    sandbox = files.dirname(error_file)
+    sandbox = os.path.dirname(error_file)
     for entry in os.scandir(sandbox):
         if not entry.is_symlink() and entry.stat().st_uid == os.getuid():
             os.chmod(entry, 0o700)
@@ -70,7 +60,7 @@ def make_starter_give_up(error_file: str, why: str) -> None:
     os.chmod(sandbox, 0o711)
 
 
-def babysit(job: Job) -> int:
+def forward_signals_until_exit(job: Job) -> int:
     """The least that keeps a job whole after our own code has failed; returns a wait status."""
     everything = signal.valid_signals()
     job.collect()
@@ -84,5 +74,5 @@ def babysit(job: Job) -> int:
         oom = job.cgroup.has_kills_in_slot()
         job.cgroup.release()
         if oom:
-            return signal.SIGKILL  # which has HTCondor's own check deal with it
+            return signal.SIGKILL  # HTCondor's own check then deals with the OOM.
     return job.status

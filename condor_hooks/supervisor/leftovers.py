@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import posix as os
+import os
+import signal
 import time
+from collections.abc import Callable, Iterator
 
+from condor_hooks.isolation.job import Job
 from condor_hooks.kernel import procfs, signals
 from condor_hooks.kernel.procfs import Process
-from condor_hooks.kernel.signals import signal
-from condor_hooks.supervisor.job import Job
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
 
 # `exec > >(tee log)` and its kind end just after the script does. They are no strays.
 SETTLE_S = 0.5
@@ -32,8 +29,8 @@ def _living(processes: list[Process]) -> list[Process]:
 
 
 def _kill_their_groups(processes: list[Process]) -> None:
-    """No fork outruns that, and a zombie tells the group of successors that we never see alive.
-    A group in our own session could hold others' processes too."""
+    """No fork outruns the kill of a process group. Even a zombie helps, since it names the group
+    of children that we never see alive. A group in our own session may not be the job's alone."""
     ours = os.getsid(0)
     for group in {p.group for p in processes if p.session != ours and p.group > 1}:
         signals.send(-group, signal.SIGKILL)
@@ -44,7 +41,7 @@ class Leftovers:
         """`pause` waits for at most that many seconds, and keeps reaping meanwhile."""
         self._job = job
         self._pause = pause
-        self._killed: set[tuple[int, int]] = set()
+        self._killed: set[procfs.Identity] = set()
         self._rounds_outrun = 0
 
     def _looks(self) -> Iterator[list[Process]]:
@@ -52,7 +49,7 @@ class Leftovers:
         step = 0.002
         while True:
             began = time.monotonic()
-            found = self._job.glimpse()
+            found = self._job.processes_and_zombies()
             if not _living(found) and not self._job.may_have_processes():
                 return
             # Each death ends a pause. With a walk after each, a crowd would take quadratic time.
@@ -79,8 +76,8 @@ class Leftovers:
         self._rounds_outrun += 1
         self._killed.update(process.identity for process in processes)
         # The init's death is the one kill that no fork can outrun. It is the last resort, since
-        # its reports name an OOM's victim. While its pipe is open, its PID is still its own.
-        if self._rounds_outrun > 3 and self._job.init_pid and self._job.reports >= 0:
+        # its messages name an OOM's victim. While its pipe is open, its PID is still its own.
+        if self._rounds_outrun > 3 and self._job.init_pid and self._job.messages >= 0:
             signals.send(self._job.init_pid, signal.SIGKILL)
         for process in processes:
             signals.send(process.pid, signal.SIGKILL)

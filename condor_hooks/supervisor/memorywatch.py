@@ -2,78 +2,118 @@
 
 from __future__ import annotations
 
-import posix as os
+import errno
+import os
+import select
+from collections.abc import Container
 
+from condor_hooks.isolation.jobcgroup import JobCgroup
 from condor_hooks.kernel import oomcounts, procfs
 from condor_hooks.kernel.cgroups import MB
-from condor_hooks.supervisor.jobcgroup import JobCgroup
+from condor_hooks.verdict.observations import MemoryReport
 from condor_hooks.verdict.oomledger import OomLedger
 from condor_hooks.verdict.timeline import Timeline
+from condor_hooks.verdict.words import OomLimit
 
-# A job that streams files at its limit raises an event every 10 ms; we look this often at most.
-EVENT_PAUSE_S = 0.25
+# A job that streams files at its limit raises an event every 10 ms. We look this often at most.
+_EVENT_PAUSE_S = 0.25
 _FIRST_INTERVAL_S = 0.05
 _LONGEST_INTERVAL_S = 2.0
+_CGROUP_IS_GONE = (errno.ENOENT, errno.ENODEV)
 
 
 class MemoryWatch:
-    def __init__(self, cgroup: JobCgroup, counts: oomcounts.Counts, track_processes: bool) -> None:
-        self.cgroup = cgroup
-        self.ledger = OomLedger(cgroup.slot_is_ours)
-        self.ledger.restart(counts.at_opening)
-        self.timeline = Timeline()
-        self.tmpfs_mb = 0
-        self.vanished_victim = ""
-        self.counts: oomcounts.Counts | None = counts
-        self.next_look = self.listen_from = 0.0
-        self._began = counts.opened_at
+    def __init__(self, cgroup: JobCgroup, track_processes: bool, timeline: str = "") -> None:
+        self._cgroup = cgroup
         self._track_processes = track_processes
+        self._counts: oomcounts.Counts | None = cgroup.counts
+        self._began = cgroup.counts.opened_at
+        self.ledger = OomLedger(cgroup.slot_is_ours)
+        self.ledger.restart(cgroup.counts.at_opening)
+        self._timeline = Timeline(timeline)
+        self._next_look = self._listen_from = 0.0
+        self._count_has_failed = False
+        self._tmpfs_mb = 0
         self._sizes: dict[int, tuple[int, str]] = {}
+        self._vanished = ""
+        self._limit_before_end: OomLimit | None = None
+        self._slot_has_kills = False
+
+    def report(self) -> MemoryReport:
+        return MemoryReport(
+            timeline=str(self._timeline),
+            tmpfs_mb=self._tmpfs_mb,
+            oom_kills=self.ledger.kills,
+            oom_limits=self.ledger.limits,
+            recent_oom_limit=self._limit_before_end,
+            slot_has_oom_kills=self._slot_has_kills,
+            vanished_process=self._vanished,
+        )
+
+    def prepare_poll(self, poll: select.poll, now: float) -> float:
+        """Have the kernel's next OOM event end the poll. Returns the time of the next look."""
+        if self._counts and now >= self._listen_from:
+            poll.register(self._counts.fd, self._counts.events)
+        return self._next_look
+
+    def look_if_due(self, ready_fds: Container[int], now: float) -> None:
+        if self._counts and self._counts.fd in ready_fds:
+            self._listen_from = now + _EVENT_PAUSE_S
+            self.look(now)
+            self._next_look = min(self._next_look, self._listen_from)  # On v1 a kill is no event.
+        elif now >= self._next_look:
+            self.look(now)
+
+    def note_end_of_main_process(self, now: float) -> None:
+        self.look(now, must_count=True)
+        self._limit_before_end = self.ledger.limit_of_recent_kill(now)
+        self._slot_has_kills = self._cgroup.has_kills_in_slot()
+
+    def look(self, now: float, must_count: bool = False) -> None:
+        age = now - self._began
+        self._next_look = now + min(max(age / 4, _FIRST_INTERVAL_S), _LONGEST_INTERVAL_S)
+        # This comes before the counts, since a kill is counted before its victim goes.
+        vanished = self._largest_vanished() if self._track_processes else ""
+        is_listening = (
+            self._counts and self._counts.tells_of_every_kill and now >= self._listen_from
+        )
+        must_count |= self._track_processes or self._count_has_failed or not is_listening
+        try:
+            self._sample(age, self._count_kills(now) if must_count else 0)
+            self._count_has_failed = False
+        except OSError as error:
+            # The ledger keeps its counts through a passing error, so the next look misses no kill.
+            self._count_has_failed = True
+            if error.errno in _CGROUP_IS_GONE:
+                self._close()  # That is no OOM, and the node service restores the cgroup.
+        if self.ledger.kills:
+            self._vanished = self._vanished or vanished
 
     def _close(self) -> None:
-        if self.counts:
-            self.counts.close()
-        self.counts = None
-
-    def look(self, now: float, on_event: bool = False, at_end: bool = False) -> None:
-        age = now - self._began
-        interval = min(max(age / 4, _FIRST_INTERVAL_S), _LONGEST_INTERVAL_S)
-        if on_event:
-            self.listen_from = now + EVENT_PAUSE_S
-            interval = min(interval, EVENT_PAUSE_S)  # on v1 the kill itself raises no event
-        self.next_look = now + interval
-        # Before the counts: a kill is counted before its victim goes.
-        vanished = self._largest_vanished() if self._track_processes else ""
-        try:
-            would_know = self.counts and self.counts.tells_of_every_kill and now >= self.listen_from
-            quiet = would_know and not (at_end or self._track_processes)
-            self._sample(age, 0 if quiet else self._count_kills(now))
-        except (OSError, KeyError):
-            # Something has deleted the cgroup. That is no OOM, and the node service restores it.
-            self._close()
-        if self.ledger.kills:
-            self.vanished_victim = self.vanished_victim or vanished
+        if self._counts:
+            self._counts.close()
+        self._counts = None
 
     def _count_kills(self, now: float) -> int:
-        if self.counts and os.stat(self.cgroup.job.path).st_ino != self.counts.inode:
+        if self._counts and os.stat(self._cgroup.job.path).st_ino != self._counts.inode:
             self._close()
-        if self.counts is None:
-            self.counts = oomcounts.open_counts(self.cgroup.main)
-            self.ledger.restart(self.counts.at_opening)
-        return self.ledger.observe(self.counts.read(), now)
+        if self._counts is None:
+            self._counts = oomcounts.open_counts(self._cgroup.main)
+            self.ledger.restart(self._counts.at_opening)
+        return self.ledger.observe(self._counts.read(), now)
 
     def _sample(self, age: float, new_kills: int) -> None:
-        used, in_tmpfs = self.cgroup.job.memory_use()
-        # The kernel batches these statistics, so that their sum can overshoot the limit.
+        used, in_tmpfs = self._cgroup.job.memory_use()
+        # The kernel batches these statistics, so their sum can overshoot the limit.
         used_mb = -(-used // MB)
-        self.timeline.add(age, min(used_mb, self.cgroup.limit_mb or used_mb))
+        self._timeline.add(age, min(used_mb, self._cgroup.limit_mb or used_mb))
         if new_kills:
-            self.tmpfs_mb = max(self.tmpfs_mb, in_tmpfs // MB)
+            self._tmpfs_mb = max(self._tmpfs_mb, in_tmpfs // MB)
 
     def _largest_vanished(self) -> str:
         """Where a victim's own parent reaps it, the best guess is the largest that has gone.
-        It can still be there at the look that counts its kill."""
-        found = (procfs.process(pid) for pid in self.cgroup.job.all_pids())
+        The victim can still be there at the look that counts its kill."""
+        found = (procfs.process(pid) for pid in self._cgroup.job.all_pids())
         sizes = {p.pid: (p.resident_pages, p.name) for p in found if p and not p.exiting}
         gone = [size for pid, size in self._sizes.items() if pid not in sizes]
         self._sizes = sizes

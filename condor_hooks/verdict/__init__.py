@@ -1,1 +1,1 @@
-"""From evidence to a verdict, without I/O. Imports neither the kernel nor the condor layer."""
+"""From observations to a verdict, without I/O. Start reading at decide.py."""

@@ -1,20 +1,23 @@
 """ChirpExitHistory: "Class host 2026-01-31T09:30:00Z" for each run, oldest first, joined by "; ".
 
-The time is the run's start. It also names the run, so that a verdict replaces the `Unknown` that
-its run began with.
+The time is the run's start. It also identifies the run, so that a verdict replaces the `Unknown`
+with which its run began.
 """
 
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass, replace
 
-from condor_hooks.verdict.rules import UNKNOWN
+from condor_hooks.verdict.words import ExitClass
 
 KEPT_RUNS = 10
-_HOST_CHARACTERS = 48  # ten entries must fit into one chirp value
+_HOST_CHARACTERS = 48  # Ten entries must fit into one chirp value.
+
+Entry = tuple[str, str, str]  # class, host and start time
 
 
-def parse(history: str) -> list[tuple[str, str, str]]:
+def parse(history: str) -> list[Entry]:
     rows = (entry.split() for entry in history.split(";"))
     return [(row[0], row[1], row[2]) for row in rows if len(row) == 3]
 
@@ -23,36 +26,45 @@ def _stamp(run: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(run))
 
 
-def _joined(entries: list[tuple[str, str, str]]) -> str:
+def _joined(entries: tuple[Entry, ...]) -> str:
     return "; ".join(" ".join(entry) for entry in entries[-KEPT_RUNS:])
 
 
+@dataclass(frozen=True)
 class History:
-    def __init__(self, stored: str, host: str, run: int) -> None:
-        self._host = "".join(host.replace(";", "").split())[:_HOST_CHARACTERS] or "unknown"
-        self._time = _stamp(run)
-        self._earlier = [entry for entry in parse(stored) if entry[2] != self._time]
+    """A job's earlier runs, and the host and start time of the current one."""
+
+    earlier: tuple[Entry, ...] = ()
+    host: str = "unknown"
+    started: str = _stamp(0)
+
+    @classmethod
+    def read(cls, stored: str, host: str, run: int) -> History:
+        host = "".join(host.replace(";", "").split())[:_HOST_CHARACTERS] or "unknown"
+        return cls(tuple(e for e in parse(stored) if e[2] != _stamp(run)), host, _stamp(run))
 
     def __str__(self) -> str:
-        """The earlier runs alone."""
-        return _joined(self._earlier)
+        return _joined(self.earlier)
 
-    def correct(self, entries: str) -> None:
-        """Take in what is known of earlier runs whose verdicts never reached the job's ad."""
-        by_time = {entry[2]: entry for entry in (*self._earlier, *parse(entries))}
-        self._earlier = [by_time[at] for at in sorted(by_time) if at != self._time]
+    def corrected_by(self, entries: str) -> History:
+        """With entries for earlier runs whose verdicts never reached the job's ad."""
+        by_time = {entry[2]: entry for entry in (*self.earlier, *parse(entries))}
+        by_time.pop(self.started, None)
+        return replace(self, earlier=tuple(by_time[at] for at in sorted(by_time)))
 
-    def settle(self, run: int, exit_class: str) -> None:
-        """Give a class to an earlier run that has an entry but no verdict."""
-        self._earlier = [
-            (exit_class if (name, at) == (UNKNOWN, _stamp(run)) else name, host, at)
-            for name, host, at in self._earlier
-        ]
+    def with_vacated(self, run: int) -> History:
+        """With `Evicted` for a run that has no verdict, and that HTCondor counts as vacated."""
+        unjudged = (ExitClass.UNKNOWN, _stamp(run))
+        earlier = (
+            (ExitClass.EVICTED if (name, at) == unjudged else name, host, at)
+            for name, host, at in self.earlier
+        )
+        return replace(self, earlier=tuple(earlier))
 
-    def ending_with(self, exit_class: str) -> str:
-        return _joined([*self._earlier, (exit_class, self._host, self._time)])
+    def ending_with(self, exit_class: ExitClass) -> str:
+        return _joined((*self.earlier, (exit_class, self.host, self.started)))
 
-    def in_a_row(self, *classes: str) -> int:
+    def in_a_row(self, *classes: ExitClass) -> int:
         """How many of the runs just before this one ended in one of these classes."""
-        others = (n for n, entry in enumerate(reversed(self._earlier)) if entry[0] not in classes)
-        return next(others, len(self._earlier))
+        others = (n for n, entry in enumerate(reversed(self.earlier)) if entry[0] not in classes)
+        return next(others, len(self.earlier))

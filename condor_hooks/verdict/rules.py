@@ -1,117 +1,111 @@
-"""The class of an ending, and what is done about it."""
+"""The rules by which `decide` chooses a class, an action, an exit status and a memory figure."""
 
 from __future__ import annotations
 
-from condor_hooks.verdict import evidence as facts
+from collections.abc import Callable
+from signal import SIGKILL
+
 from condor_hooks.verdict import timeline
-from condor_hooks.verdict.evidence import Evidence
+from condor_hooks.verdict.findings import Findings
+from condor_hooks.verdict.observations import Policy
 from condor_hooks.verdict.signalnames import is_fault
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-OUT_OF_MEMORY = "OutOfMemory"
-NODE_OUT_OF_MEMORY = "NodeOutOfMemory"
-EVICTED = "Evicted"
-EXTERNAL_KILL = "ExternalKill"
-CRASHED = "Crashed"
-STRAY_PROCESSES = "StrayProcesses"
-EXITED = "Exited"
-START_FAILED = "StartFailed"
-UNKNOWN = "Unknown"
-
-HOLD = "hold"
-REQUEUE = "requeue"
-NO_ACTION = "none"
+from condor_hooks.verdict.words import Action, ExitClass, OomLimit, OomPolicy, Origin
 
 MAX_REQUEUES = 5
-MAX_REFUSALS = 9  # to start a job without its memory limit; then it is StartFailed
+MAX_REFUSALS = 9  # to start a job without its memory limit, after which it is StartFailed
 MEMORY_HOLD_SUBCODE = 102
+SAMPLED_ENOUGH_S = 60  # The samples of a shorter run can miss its peak altogether.
 
-SAMPLED_ENOUGH_S = 60  # a shorter run's samples can miss its peak altogether
-_SHORTAGES = {facts.PARENT, facts.NODE, facts.OUTSIDE}
-
-
-def _origin(e: Evidence) -> str:
-    return e.sender.origin if e.sender else ""
+MEMORY_CLASSES = (ExitClass.OUT_OF_MEMORY, ExitClass.NODE_OUT_OF_MEMORY)
+_SHORTAGES = {OomLimit.PARENT, OomLimit.NODE, OomLimit.OUTSIDE}
+_EXIT_137 = (128 + SIGKILL) << 8  # as a wait status
 
 
-def _killed_from_outside(e: Evidence) -> bool:
-    if e.signal is None or e.main_oom_cause == facts.INNER:
+def _killed_from_outside(f: Findings) -> bool:
+    if f.signal is None or f.oom.main_limit is OomLimit.INNER:
         return False
-    return _origin(e) == facts.FROM_OUTSIDE if e.sender else not is_fault(e.signal)
+    return f.origin is Origin.OUTSIDE if f.sender else not is_fault(f.signal)
 
 
-def _short_of_memory(e: Evidence) -> bool:
-    by_daemon = _origin(e) == facts.FROM_OOM_DAEMON or bool(e.oom_daemon and not e.survives_oom)
-    return by_daemon or bool(e.fatal_oom_causes & _SHORTAGES)
-
-
-# First match wins. Memory leads, since a script can lose its worker and still exit 0.
-RULES: tuple[tuple[str, Callable[[Evidence], bool]], ...] = (
-    (OUT_OF_MEMORY, lambda e: facts.OWN in e.fatal_oom_causes),
-    (NODE_OUT_OF_MEMORY, _short_of_memory),
-    (EVICTED, lambda e: e.stop_signal is not None or _origin(e) == facts.FROM_HTCONDOR),
-    (EXTERNAL_KILL, _killed_from_outside),
-    (CRASHED, lambda e: e.signal is not None),
-    (STRAY_PROCESSES, lambda e: e.exit_code is not None and bool(e.strays)),
-    (EXITED, lambda e: e.exit_code is not None),
-    (START_FAILED, lambda e: bool(e.start_error)),
+# The first match wins. Memory leads, since a script can lose its worker and still exit 0.
+RULES: tuple[tuple[ExitClass, Callable[[Findings], object]], ...] = (
+    (ExitClass.UNKNOWN, lambda f: f.supervisor.is_running and f.stop_signal is None),
+    (ExitClass.OUT_OF_MEMORY, lambda f: OomLimit.OWN in f.oom.fatal_limits),
+    (ExitClass.NODE_OUT_OF_MEMORY, lambda f: f.oom.daemon or f.oom.fatal_limits & _SHORTAGES),
+    (ExitClass.EVICTED, lambda f: f.stop_signal is not None or f.origin is Origin.HTCONDOR),
+    (ExitClass.EXTERNAL_KILL, _killed_from_outside),
+    (ExitClass.CRASHED, lambda f: f.signal is not None),
+    (ExitClass.STRAY_PROCESSES, lambda f: f.exit_code is not None and f.supervisor.strays),
+    (ExitClass.EXITED, lambda f: f.exit_code is not None),
+    (ExitClass.START_FAILED, lambda f: f.supervisor.exec_errno),
 )
-CLASSES = (*(name for name, _ in RULES), UNKNOWN)
 
 
-def classify(e: Evidence) -> str:
-    return next((name for name, fits in RULES if fits(e)), UNKNOWN)
+def classify(f: Findings, refusals_in_a_row: int) -> ExitClass:
+    if f.supervisor.refusal and refusals_in_a_row >= MAX_REFUSALS:
+        return ExitClass.START_FAILED
+    return next((name for name, fits in RULES if fits(f)), ExitClass.UNKNOWN)
 
 
-def is_verified(exit_class: str, e: Evidence) -> bool:
-    if exit_class == EXTERNAL_KILL:
-        return e.sender is not None
-    if exit_class == EVICTED:
-        return e.stop_proven
-    return exit_class != UNKNOWN
+def is_checkpoint(exit_class: ExitClass, f: Findings, policy: Policy) -> bool:
+    """Whether the starter will answer the job's ending by starting it again in the same run."""
+    if (
+        exit_class in MEMORY_CLASSES
+        or f.stop_signal is not None
+        or f.supervisor.wait_status is None
+    ):
+        return False
+    is_allowed = f.supervisor.starter_has_signalled or not policy.checkpoint_needs_signal
+    return is_allowed and f.supervisor.wait_status == policy.checkpoint_status
 
 
-class Wishes:
-    """What the submitter and the site want done."""
-
-    def __init__(
-        self, hold_on_oom: bool = True, requeue_on_kill: bool = False, act: bool = True
-    ) -> None:
-        self.hold_on_oom = hold_on_oom
-        self.requeue_on_kill = requeue_on_kill
-        self.act = act
+def is_verified(exit_class: ExitClass, f: Findings) -> bool:
+    if exit_class is ExitClass.EXTERNAL_KILL:
+        return f.sender is not None
+    if exit_class is ExitClass.EVICTED:
+        return not f.supervisor.is_pid_1  # To PID 1, every outside sender looks like the starter.
+    return exit_class is not ExitClass.UNKNOWN and not f.oom.is_guess
 
 
-def wanted_action(exit_class: str, e: Evidence, wishes: Wishes) -> str:
-    """Before the cap on requeues."""
-    if e.stop_signal is not None or e.supervisor_lost:
-        return NO_ACTION  # The run's fate is already settled.
-    if exit_class == START_FAILED:
-        return HOLD  # as HTCondor would have, had no wrapper been in the way
-    if e.refusal:
-        return REQUEUE
-    if not wishes.act:
-        return NO_ACTION
-    if exit_class == OUT_OF_MEMORY and wishes.hold_on_oom:
-        return HOLD
-    if exit_class == NODE_OUT_OF_MEMORY or (exit_class == EXTERNAL_KILL and wishes.requeue_on_kill):
-        return REQUEUE
-    return NO_ACTION
+def wanted_action(exit_class: ExitClass, f: Findings, policy: Policy) -> Action:
+    """What the policy asks for. The caller applies the limit on requeues in a row."""
+    if f.stop_signal is not None or f.supervisor_was_lost or not policy.has_queue:
+        return Action.NONE  # HTCondor has already decided what becomes of the job.
+    if exit_class is ExitClass.START_FAILED:
+        return Action.HOLD  # HTCondor would have held it too, had no wrapper been in the way.
+    if f.supervisor.refusal:
+        return Action.REQUEUE
+    if policy.observe_only:
+        return Action.NONE
+    if exit_class is ExitClass.OUT_OF_MEMORY and not f.oom.is_guess:
+        return Action.NONE if policy.on_oom is OomPolicy.REPORT else Action.HOLD
+    if exit_class is ExitClass.NODE_OUT_OF_MEMORY and not f.oom.is_guess:
+        return Action.REQUEUE
+    if exit_class is ExitClass.EXTERNAL_KILL and policy.requeue_on_kill:
+        return Action.REQUEUE
+    return Action.NONE
 
 
-def suggested_memory_mb(exit_class: str, e: Evidence) -> int | None:
-    """After an OOM the need is unknown, so double; otherwise the peak and a fifth."""
-    if exit_class == OUT_OF_MEMORY:
-        base = e.request_mb or e.limit_mb
-        return 2 * base if base else None
-    if e.peak_mb is None:
+def wait_status(exit_class: ExitClass, f: Findings, policy: Policy) -> int:
+    """The status for the wrapper to end with, which HTCondor takes for the job's."""
+    status = SIGKILL if f.supervisor.wait_status is None else f.supervisor.wait_status
+    if policy.observe_only:
+        return SIGKILL if exit_class in MEMORY_CLASSES and f.oom.kills else status
+    # HTCondor holds a job for memory if its wrapper dies by SIGKILL with any OOM kill on the count.
+    would_be_held = status == SIGKILL and (f.oom.kills or f.memory.slot_has_oom_kills)
+    return _EXIT_137 if exit_class in MEMORY_CLASSES or would_be_held else status
+
+
+def suggested_memory_mb(exit_class: ExitClass, f: Findings) -> int | None:
+    """After an OOM the need is unknown, so twice the request. Otherwise the peak and a fifth."""
+    if exit_class is ExitClass.OUT_OF_MEMORY:
+        request = f.slot.memory_mb or f.slot.limit_mb
+        return 2 * request if request else None
+    if f.peak_mb is None:
         return None
-    enough = max(1, -(-e.peak_mb * 12 // 320)) * 32
-    finished = exit_class in (EXITED, STRAY_PROCESSES) and not e.oom_kills
-    span, points = timeline.parse(e.timeline)
+    enough = max(1, -(-f.peak_mb * 12 // 320)) * 32
+    finished = exit_class in (ExitClass.EXITED, ExitClass.STRAY_PROCESSES) and not f.oom.kills
+    span, points = timeline.parse(f.memory.timeline)
     # Neither a run that was cut short nor a handful of samples shows that less would do.
-    proven = finished and span * len(points) >= SAMPLED_ENOUGH_S
-    return enough if proven else max(enough, e.request_mb or 0)
+    less_would_do = finished and span * len(points) >= SAMPLED_ENOUGH_S
+    return enough if less_would_do else max(enough, f.slot.memory_mb or 0)

@@ -1,11 +1,8 @@
-"""Linux's signals by name, as numbered on x86, Arm, Power and RISC-V."""
+"""The names and meanings of signals."""
 
 from __future__ import annotations
 
-_NAMES = (  # noqa: SIM905
-    "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP "
-    "TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS"
-).split()
+import signal
 
 # Signals that a program brings on itself, and what each usually means.
 _FAULTS = {
@@ -26,7 +23,7 @@ _FAULTS = {
 
 
 def signal_name(number: int) -> str:
-    return f"SIG{_NAMES[number - 1]}" if 1 <= number <= len(_NAMES) else f"signal {number}"
+    return signal.Signals(number).name if 1 <= number <= signal.SIGSYS else f"signal {number}"
 
 
 def fault_meaning(number: int) -> str:

@@ -60,15 +60,17 @@ MAX_DEFAULT_LOG = 100 Mb
 """
 
 # On a busy guest a short job can be over before its supervisor has reported the start, which is
-# when sampling begins. The service answers that report by lowering our parent's OOM score, and the
-# shadow hears of it with the starter's next update.
+# when sampling begins. The guest's agent tells when the service has that report, and the shadow
+# hears of it with the starter's next update.
 AWAIT_START = """\
 shadow_knows() { /usr/libexec/condor/condor_chirp get_job_attr ChirpSupervisedRun | grep -q ^1; }
-service_knows() { read score </proc/$PPID/oom_score_adj; [ $score = 0 ]; }
+await_service() {
+    local answer=$CASE/.known$RANDOM$RANDOM; echo $_CONDOR_SLOT $answer >/run/ask-agent
+    until [ -e $answer ]; do read -t 0.2 <>/run/silence; done
+}
 await_shadow() { until shadow_knows; do read -t 1 <>/run/silence; done; true; }
 await_sampling() {
-    if [ -e /run/condor-hooks ]; then until service_knows; do read -t 0.2 <>/run/silence; done
-    else await_shadow; fi; true
+    if [ -e /run/condor-hooks ]; then await_service; else await_shadow; fi; true
 }
 """
 _PERSONAL_HOME = "/home/alice/condor"
@@ -209,9 +211,10 @@ class Pool:
             self.sh(f"rm {path}; condor_reconfig")
 
     @contextlib.contextmanager
-    def without_module(self, name):
+    def broken_module(self, name, addition):
+        """Have a file of the installed package end with these lines for a while."""
         path = self.sh(f"echo /opt/condor-hooks/lib/*/site-packages/condor_hooks/{name}").strip()
-        self.sh(f"mv {path} {path}.away")
+        self.sh(f"mv {path} {path}.away; cat {path}.away - >{path}", stdin=addition)
         try:
             yield
         finally:

@@ -57,15 +57,20 @@ def test_a_hard_kill_by_htcondor_is_an_eviction(pool):
 
 @on("managed-v2")
 @alone
-def test_hooks_that_cannot_start_hold_no_job(pool):
-    with pool.replaced("prepare", NO_PYTHON):
-        expect.verdict(_with_the_sites_hooks(pool), "Exited")
+def test_a_job_does_not_start_while_the_sites_hook_cannot_be_looked_up(pool):
+    hook = pool.sh(f"cat {pool.config_dir}/condor-hooks/*/prepare-hook.SITE")
+    with pool.replaced("prepare-hook.SITE", hook.replace("/usr/bin/condor_config_val", "false")):
+        job = pool.submit('echo "$@"', extra='+HookKeyword = "SITE"')
+        job.wait(lambda: "cannot look up the prepare hook" in job.file("log"), "the refusal")
+        assert not {EXECUTED, HELD} & set(job.events())
+    expect.verdict(job.finished(), "Exited")
+    assert job.file("out") == "from-the-site-hook with-arguments\n"
 
 
 @on("managed-v2")
 @alone
 def test_a_node_whose_wrapper_cannot_start_sends_jobs_back(pool):
-    with pool.replaced("prepare", NO_PYTHON), pool.replaced("job-wrapper", NO_PYTHON):
+    with pool.replaced("job-wrapper", NO_PYTHON):
         job = pool.submit("true")
         job.wait(lambda: "wrapper cannot start on this node" in job.file("log"), "the refusal")
         assert not {EXECUTED, HELD} & set(job.events())
@@ -75,7 +80,7 @@ def test_a_node_whose_wrapper_cannot_start_sends_jobs_back(pool):
 @on("nested", "managed-v2")
 @alone
 def test_a_package_that_cannot_load_costs_no_job_and_no_limit(pool):
-    with pool.without_module("supervisor/job.py"):
+    with pool.broken_module("isolation/job.py", "import half_upgraded\n"):
         job = pool.submit("echo $LD_LIBRARY_PATH; exit 3", extra="environment = LD_LIBRARY_PATH=/x")
         if pool.site.managed:
             job.wait(lambda: "cannot load its supervisor" in job.file("log"), "the refusal")
@@ -88,10 +93,10 @@ def test_a_package_that_cannot_load_costs_no_job_and_no_limit(pool):
 @on("nested")
 @alone
 def test_a_supervisor_that_fails_after_the_start_still_sees_the_job_through(pool):
-    with pool.without_module("supervisor/run.py"):
+    with pool.broken_module("supervisor/run.py", "Run.supervise = None\n"):
         exits, oom = pool.submit("exit 3"), pool.submit("hog 200; exit 0", memory=32)
         ad = exits.finished()
         assert oom.held()["HoldReasonCode"] == 34
     expect.exit_code(ad, 3)
-    assert ad["ChirpSupervisorError"].startswith("supervisor failed: ModuleNotFoundError")
+    assert ad["ChirpSupervisorError"].startswith("supervisor failed: TypeError")
     assert (exits.runs, exits.file("err")) == (1, "")

@@ -27,7 +27,7 @@ def test_a_payloads_oom_holds_neither_the_pilot_nor_another_payload(pool):
     )
     inner = pool.inner(folder)
     pilot.wait(lambda: "slot1" in inner.run("condor_status -af Name").stdout, "its startd")
-    other = inner.submit("cp /proc/self/cgroup $CASE/ready; await go")
+    other = inner.submit("cp /proc/self/cgroup $CASE/cgroup; mv $CASE/{cgroup,ready}; await go")
     assert "/job-" in other.wait_for_file("ready")
     assert "/main" not in other.file("ready")
 

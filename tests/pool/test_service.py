@@ -10,8 +10,8 @@ from tests.pool.test_unkillable import WRITES_TO_FROZEN_DISK, frozen_disk
 
 WAITS = "again && exit; await_sampling; exec hog 1 0 $CASE/ready"
 ASK = (
-    "/opt/condor-hooks/bin/python -c 'import sys; from condor_hooks.supervisor import nodelink; "
-    'print(nodelink.ask(sys.argv[1], Run=1, Action="hold", Signal=9).expressions)\''
+    "/opt/condor-hooks/bin/python -c 'import sys; from condor_hooks.agreements import requests; "
+    'print(requests.ask(sys.argv[1], Run=1, Action="hold", Signal=9).expressions)\''
 )
 
 
@@ -141,9 +141,7 @@ def test_stale_cgroups_are_cleared(pool):
 @alone
 def test_a_job_that_never_asks_still_gets_its_limit(pool):
     # A job could bring this about itself, with a preloaded library.
-    with pool.replaced(
-        "job-wrapper", '#!/bin/sh\n[ $# = 0 ] && echo USER_JOB_WRAPPER\nexec "$@"\n'
-    ):
+    with pool.replaced("job-wrapper", '#!/bin/sh\n[ "$1" = --probe ] || exec "$@"\n'):
         job = _started(pool, "echo >$CASE/ready; await go; exec hog 300")
     job.wait(lambda: "/unsupervised-" in job.cgroup(), "its placement")
     job.touch("go")

@@ -90,7 +90,9 @@ def test_the_retry_recipe_stops_at_its_cap_and_the_command_from_why_fixes_the_jo
     told = job.command("condor-hooks why")
     assert told.startswith(f"Job {job.id} ran out of the memory that it asked for.")
     assert " limit\n" in told
-    pool.sh(told.splitlines()[-1], "alice")
+    fixed = pool.run(told.splitlines()[-1], "alice")
+    # The recipe's periodic_release reacts to the larger request too, and may come first.
+    assert fixed.returncode == 0 or "not held to be released" in fixed.stderr + fixed.stdout
     ad = job.finished(despite_holds=True)
     assert (ad["ChirpExitClass"], ad["ChirpMemoryLimitMB"], job.runs) == ("Exited", 112, 3)
 

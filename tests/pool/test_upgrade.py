@@ -1,44 +1,87 @@
-"""The order of steps in docs/install.md loses no running job."""
+"""Upgrades from the first release lose no running job, whichever way a site goes about them."""
 
+import base64
+import subprocess
+
+from condor_hooks import __version__
+from tests.guest import image
 from tests.guest.machine import wait_for
 from tests.pool import expect
 from tests.pool.sites import alone, on
 
-OLD, NEW = "/opt/condor-hooks", "/opt/condor-hooks-next"
+FIRST_RELEASE, FIRST_VERSION = "d7359ac", "0.1.0"
+FIRST, CURRENT = "/opt/condor-hooks-first", "/opt/condor-hooks"
+PACKAGES = "lib/*/site-packages"
 ASK_VERSION = (
-    "from condor_hooks.supervisor import nodelink; print(nodelink.ask('health').text('Version'))"
+    f"{CURRENT}/bin/python -c 'from condor_hooks.agreements import requests; "
+    'print(requests.ask("health").text("Version"))\''
 )
 
 
-def _switch_to(pool, prefix, version):
+def _install_first_release(pool):
+    command = ["git", "archive", FIRST_RELEASE, "condor_hooks", "wrappers", "config.d"]
+    archive = base64.b64encode(subprocess.check_output(command, cwd=image.PROJECT)).decode()
     pool.sh(
-        f"{prefix}/bin/python -m condor_hooks configure execute {pool.site.execute} && "
-        "condor_reconfig && condor_off -daemon CONDOR_HOOKS_NODE && "
-        "condor_on -daemon CONDOR_HOOKS_NODE"
+        f"cp -al {CURRENT} {FIRST}; cd {FIRST}/{PACKAGES}; rm -r condor_hooks; base64 -d | tar x\n"
+        "python3 -m compileall -q condor_hooks/{supervisor,hooks,verdict}",
+        stdin=archive,
     )
-    ask = f'{prefix}/bin/python -c "{ASK_VERSION}"'
-    wait_for(lambda: pool.run(ask).stdout.startswith(version), f"the service of version {version}")
+
+
+def _restart_service(pool, version):
+    pool.sh("condor_off -daemon CONDOR_HOOKS_NODE && condor_on -daemon CONDOR_HOOKS_NODE")
+    wait_for(lambda: pool.run(ASK_VERSION).stdout.strip() == version, f"the service {version}")
     pool.wait_for_machine("CondorHooksServiceUp", True)
+
+
+def _switch_to(pool, prefix, version):
+    """In the order of docs/install.md."""
+    pool.sh(
+        f"{prefix}/bin/python -m condor_hooks configure execute {pool.site.execute} && condor_reconfig"
+    )
+    _restart_service(pool, version)
+
+
+def _running(pool, *scripts):
+    jobs = [pool.submit(f"await_sampling; echo >$CASE/ready; {script}") for script in scripts]
+    for job in jobs:
+        job.wait_for_file("ready")
+    return jobs
+
+
+def _killer_is_named(job):
+    job.pool.sh(f"/bin/kill -9 {job.pids()['sleep']}")
+    ad = job.finished()
+    expect.verdict(ad, "ExternalKill", ExitVerified=True)
+    assert ad["ChirpKilledBy"].startswith("kill (pid ")
 
 
 @on("managed-v1")
 @alone
-def test_upgrade_and_roll_back_under_running_jobs(pool):
-    version = pool.sh("condor-hooks --version").split()[-1]
-    pool.sh(
-        f"cp -al {OLD} {NEW}; "
-        f"sed -i 's/^__version__ = .*/__version__ = \"99.0\"/' {NEW}/lib/*/site-packages/condor_hooks/__init__.py"
-    )
-    from_old = pool.submit("echo >$CASE/ready; await go; hog 100")
-    from_old.wait_for_file("ready")
-    _switch_to(pool, NEW, "99.0")
-    from_new = pool.submit("echo >$CASE/ready; await go; exit 3")
-    from_new.wait_for_file("ready")
-    _switch_to(pool, OLD, version)
-    pool.sh(f"rm -r {NEW}")
-    from_old.touch("go"), from_new.touch("go")
-    expect.held_for_memory(from_old, OomVictim="hog")
-    ad = from_new.finished()
-    expect.verdict(ad, "Exited")
-    expect.exit_code(ad, 3)
-    assert (from_old.runs, from_new.runs) == (1, 1)
+def test_a_new_folder_back_again_and_then_an_upgrade_in_place(pool):
+    _install_first_release(pool)
+    try:
+        (from_current,) = _running(pool, "await go; hog 100")
+        _switch_to(pool, FIRST, FIRST_VERSION)
+        from_current.touch("go")
+        expect.held_for_memory(from_current, OomVictim="hog")
+
+        slow_to_save = "again && exit; saver $CASE; true"
+        oom, killed, vacated = _running(pool, "await go; hog 100", "exec sleep 900", slow_to_save)
+        # As `pip install --upgrade` would. The first release's launchers and service stay.
+        pool.sh(
+            f"cd {FIRST}/{PACKAGES}; rm -r condor_hooks; cp -al {CURRENT}/{PACKAGES}/condor_hooks ."
+        )
+        (by_old_launcher,) = _running(pool, "exec sleep 900")
+        vacated.command("condor_vacate_job")
+        _killer_is_named(by_old_launcher)
+        assert expect.history(expect.ran_again(vacated)) == ["Evicted", "Exited"]
+        assert vacated.file("saved") == "yes\n"
+        _restart_service(pool, __version__)
+        _killer_is_named(killed)
+    finally:
+        _switch_to(pool, CURRENT, __version__)
+    pool.sh(f"rm -r {FIRST}")
+    oom.touch("go")
+    expect.held_for_memory(oom, OomVictim="hog")
+    assert {job.runs for job in (from_current, oom, killed, by_old_launcher)} == {1}

@@ -7,7 +7,6 @@ import tempfile
 
 import classad2
 import htcondor2
-
 from condor_hooks.supervisor.namespace import fork
 
 # So that reading a configuration looks up no name.

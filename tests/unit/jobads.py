@@ -3,13 +3,14 @@
 import subprocess
 import sys
 
+from condor_hooks.verdict.evidence import Evidence, Sender
+from condor_hooks.verdict.verdict import Verdict
+
 from condor_hooks.condor.ads import Ad, format_ad
 from condor_hooks.reporting.jobad import JobAd
 from condor_hooks.verdict import evidence as facts
-from condor_hooks.verdict.evidence import Evidence, Sender
 from condor_hooks.verdict.history import History
 from condor_hooks.verdict.rules import Wishes
-from condor_hooks.verdict.verdict import Verdict
 
 MIDNIGHT = 1_767_225_600  # 2026-01-01 UTC
 DAY = 86_400

@@ -1,8 +1,9 @@
 """Sampling, over a folder that has a cgroup's files."""
 
+from condor_hooks.supervisor.jobcgroup import JobCgroup
+
 from condor_hooks.kernel.cgroups import MB, Cgroup
 from condor_hooks.kernel.oomcounts import open_counts
-from condor_hooks.supervisor.jobcgroup import JobCgroup
 from condor_hooks.supervisor.memorywatch import MemoryWatch
 
 

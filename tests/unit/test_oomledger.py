@@ -1,8 +1,8 @@
 import pytest
+from condor_hooks.verdict.evidence import INNER, OUTSIDE, OWN, PARENT
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_hooks.verdict.evidence import INNER, OUTSIDE, OWN, PARENT
 from condor_hooks.verdict.oomledger import WINDOW_S, OomLedger
 
 

@@ -11,10 +11,10 @@ from unittest import mock
 
 import pytest
 from click.testing import CliRunner
+from condor_hooks.cli.entry import plain_run
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_hooks.cli.entry import plain_run
 from condor_hooks.cli.run import command as click_run
 from condor_hooks.kernel import procfs
 from tests.guest.machine import wait_for

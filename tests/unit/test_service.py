@@ -7,6 +7,8 @@ import struct
 from unittest.mock import Mock
 
 import pytest
+from condor_hooks.service.lineage import Kin, Lineage, unit_in
+from condor_hooks.service.witness import oom_cause
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,8 +16,6 @@ from condor_hooks.kernel import procfs
 from condor_hooks.service import procevents, senders, server, tracing, witness
 from condor_hooks.service.jobs import Jobs, NodeJob
 from condor_hooks.service.kernellog import WHOLE_NODE, OomKill, OomLogParser
-from condor_hooks.service.lineage import Kin, Lineage, unit_in
-from condor_hooks.service.witness import oom_cause
 
 SUMMARY = (
     "6,1,1,-;oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),cpuset=/,mems_allowed=0,"

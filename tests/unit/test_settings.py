@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import classad2
 import pytest
+from condor_hooks.supervisor.settings import Settings, SettingsReader, is_supervised
 from hypothesis import given
 
 from condor_hooks.condor import tools
 from condor_hooks.condor.ads import Ad, unparse
-from condor_hooks.supervisor.settings import Settings, SettingsReader, is_supervised
 from tests.unit.htcondor import evaluate
 from tests.unit.strategies import hostile_text
 

@@ -3,14 +3,14 @@
 import signal
 
 import pytest
+from condor_hooks.verdict.evidence import Evidence, Sender
+from condor_hooks.verdict.verdict import Verdict
 from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_hooks.verdict import evidence as facts
 from condor_hooks.verdict import reasons, rules, signalnames
-from condor_hooks.verdict.evidence import Evidence, Sender
 from condor_hooks.verdict.history import History
-from condor_hooks.verdict.verdict import Verdict
 
 KILL, TERM, SEGV = int(signal.SIGKILL), int(signal.SIGTERM), int(signal.SIGSEGV)
 CRON = Sender(facts.FROM_OUTSIDE, "cleanup.sh (pid 7, root)")

@@ -1,5 +1,6 @@
 """Serves the host's requests inside the guest: a JSON line each way on a virtio port."""
 
+import contextlib
 import json
 import os
 import pathlib
@@ -8,6 +9,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+import time
 
 
 def run(command, user, stdin, timeout):
@@ -62,6 +64,28 @@ def keep_syslog():
             file.write(log.recv(8192) + b"\n")
 
 
+def service_knows_job_in(slot):
+    for path in pathlib.Path("/run/condor-hooks/jobs").glob("*.json"):
+        with contextlib.suppress(FileNotFoundError):
+            job = json.loads(path.read_text())
+            if job["slot_name"] == slot and job["main"] and os.path.exists(f"/proc/{job['main']}"):
+                return True
+    return False
+
+
+def answer_jobs():
+    """A job writes its slot and a path, which is made once the node service knows the job."""
+
+    def answer(slot, path):
+        while not service_knows_job_in(slot):
+            time.sleep(0.4)
+        pathlib.Path(path).touch()
+
+    with open(os.open("/run/ask-agent", os.O_RDWR)) as questions:
+        for line in questions:
+            threading.Thread(target=answer, args=line.split(), daemon=True).start()
+
+
 def serve():
     (name,) = os.listdir("/sys/class/virtio-ports")
     port = os.open(f"/dev/{name}", os.O_RDWR)
@@ -77,6 +101,7 @@ def serve():
             replies.flush()
 
     threading.Thread(target=keep_syslog, daemon=True).start()
+    threading.Thread(target=answer_jobs, daemon=True).start()
     answer(0, "read", ["/proc/version"])
     for line in os.fdopen(port, "rb"):
         request = json.loads(line)

@@ -1,30 +1,31 @@
 """Keeping FUSE working inside a user namespace, where fusermount is no longer setuid.
 
-The namespace's init may still mount there. So fusermount is covered by fusestandin.py, which asks
+The namespace's init may still mount there. So fusestandin.py is mounted over fusermount, and asks
 the init to run the original with that one capability.
 """
 
 from __future__ import annotations
 
-import posix as os
+import os
+import signal
+import stat
 import sys
+from collections.abc import Container
 
 from condor_hooks.kernel import files, libc
-from condor_hooks.kernel.signals import signal
 
 REQUEST = signal.SIGRTMIN  # Unlike the classic signals, two of these are not merged.
 _FOLDERS = ("/usr/bin", "/bin", "/usr/local/bin")
 _NAMES = ("fusermount3", "fusermount")
-_SETUID = 0o4000
-_STAND_IN = f"{files.dirname(__file__)}/fusestandin.py"
+_STAND_IN = os.path.join(os.path.dirname(__file__), "fusestandin.py")
 
 
 def _setuid_fusermounts() -> list[str]:
     """Only those that would have worked: a site can forbid them, or all setuid programs."""
     found: dict[tuple[int, int], str] = {}
     for path in (f"{folder}/{name}" for folder in _FOLDERS for name in _NAMES):
-        if os.access(path, os.R_OK | os.X_OK) and (info := os.stat(path)).st_mode & _SETUID:
-            found.setdefault((info.st_dev, info.st_ino), path)
+        if os.access(path, os.R_OK | os.X_OK) and (info := os.stat(path)).st_mode & stat.S_ISUID:
+            found.setdefault((info.st_dev, info.st_ino), os.path.realpath(path))
     return list(found.values()) if found and not libc.prctl(libc.PR_GET_NO_NEW_PRIVS, 0) else []
 
 
@@ -37,17 +38,20 @@ def stand_ins() -> dict[str, bytes]:
     start = f"#!/usr/bin/env -S -u LD_LIBRARY_PATH -u LD_PRELOAD {sys.executable} -IS\n"
     program = start + files.read(_STAND_IN)
     home = os.readlink("/proc/self/ns/mnt")
-    return {
-        path: f"{program}\nmain({home!r}, '{files.read_bytes(path).hex()}')\n".encode()
-        for path in paths
-    }
+    scripts = {}
+    for path in paths:
+        with open(path, "rb") as original:
+            scripts[path] = f"{program}\nmain({home!r}, '{original.read().hex()}')\n".encode()
+    return scripts
 
 
-def serve(asker: int) -> None:
+def serve(asker: int, stand_ins: Container[str]) -> None:
     """Become the stand-in's other half. Call it in a child of the init."""
-    libc.keep_only_capability(libc.CAP_SYS_ADMIN)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])
-    # The words before the stand-in's own path are its interpreter and that one's options.
-    path = files.read_bytes(f"/proc/{asker}/cmdline").split(b"\0")[2]
     os.chdir(f"/proc/{asker}/cwd")
-    os.execve(path, [path], {"CONDOR_HOOKS_FUSE_ASKER": str(asker)})
+    # The words before the stand-in's own path are its interpreter and that one's options. The job
+    # chooses those words, and must not get the capability for any other program.
+    path = os.path.realpath(files.read(f"/proc/{asker}/cmdline").split("\0")[2])
+    if path in stand_ins:
+        libc.keep_only_capability(libc.CAP_SYS_ADMIN)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        os.execve(path, [path], {"CONDOR_HOOKS_FUSE_ASKER": str(asker)})

@@ -1,25 +1,20 @@
-"""The job's own cgroup, inside one that was delegated to us.
+"""Making the job's own cgroup, inside one that was delegated to us.
 
-    slot                 HTCondor's or the node service's: the job's limit plus our headroom
-      supervisor-PID     us and the init (on HTCondor 25 we stay in its .scope)
-      job-PID            the job's limit
-        main             the same limit again; the job starts here
-
-`main` is there for pilots, which make their cgroups beside their own and must stay under the
-limit. It repeats the limit for programs, such as the JVM, that read only their own cgroup.
-The PID in the names keeps an earlier job's leftovers from lending us their counts.
+agreements/cgroupnames.py shows the layout.
 """
 
 from __future__ import annotations
 
-import posix as os
+import os
 
+from condor_hooks.agreements.cgroupnames import (
+    JOB_PREFIX,
+    MAIN,
+    SUPERVISOR_PREFIX,
+    is_starters_scope,
+)
 from condor_hooks.kernel import cgroups, files, oomcounts
 from condor_hooks.kernel.cgroups import MB, Cgroup
-
-JOB_PREFIX = "job-"
-SUPERVISOR_PREFIX = "supervisor-"
-MAIN = "main"
 
 
 class NoCgroup(Exception):
@@ -31,12 +26,6 @@ def _writable(cgroup: Cgroup) -> bool:
         os.access(cgroup.file(name), os.W_OK)
         for name in (".", "cgroup.procs", "cgroup.subtree_control")
     )
-
-
-def is_starters_scope(cgroup: Cgroup) -> bool:
-    """Newer starters put the job in NAME.scope, and delegate the NAME.slice around it."""
-    stem, _, suffix = cgroup.name.rpartition(".")
-    return suffix == "scope" and cgroup.parent.name == f"{stem}.slice"
 
 
 def find_delegated(under_starter: bool) -> tuple[Cgroup, bool]:
@@ -74,24 +63,28 @@ def blocked_slot(base: str, slot_name: str) -> Cgroup | None:
 
 
 class JobCgroup:
-    def __init__(self, slot: Cgroup, move_out: bool) -> None:
+    def __init__(
+        self,
+        slot: Cgroup,
+        limit_mb: int | None,
+        kill_together: bool = True,
+        move_out: bool = False,
+        slot_is_ours: bool = True,
+    ) -> None:
+        """Create the cgroups. `slot_is_ours` says that only this job can fill the slot's limit."""
         self.slot = slot
-        # In the starter's PID namespace every wrapper is PID 1, so the PID alone will not do.
-        self.tag = tag = os.getpid() if os.getpid() > 1 else int.from_bytes(os.urandom(4), "big")
-        self.job = slot.child(f"{JOB_PREFIX}{tag}")
-        self.main = self.job.child(MAIN)
-        self._shelter = slot.child(f"{SUPERVISOR_PREFIX}{tag}") if move_out else None
-        self.limit_mb: int | None = None
-        self.slot_is_ours = True
-        self.counts: oomcounts.Counts | None = None
-
-    def build(self, limit_mb: int | None, kill_together: bool) -> None:
         self.limit_mb = limit_mb
+        self.slot_is_ours = slot_is_ours
+        self._has_moved_out = move_out
+        # In the starter's PID namespace every wrapper is PID 1, so the PID alone will not do.
+        self.tag = os.getpid() if os.getpid() > 1 else int.from_bytes(os.urandom(4), "big")
+        self.job = slot.child(f"{JOB_PREFIX}{self.tag}")
+        self.main = self.job.child(MAIN)
         try:
-            if self._shelter:
+            if move_out:
                 # A v2 cgroup cannot both hold processes and give its children a controller.
-                self._shelter.create().adopt(0)
-                self.slot.enable("memory")
+                slot.child(f"{SUPERVISOR_PREFIX}{self.tag}").create().adopt(0)
+                slot.enable("memory")
             self.job.create().enable("memory")
             self.main.create()
             for cgroup in (self.job, self.main):
@@ -120,12 +113,13 @@ class JobCgroup:
 
     def give_back_controllers(self) -> None:
         """Leave the slot's cgroup usable for the next job, even if something in it cannot die."""
-        if self._shelter:
+        if self._has_moved_out:
             self.slot.disable_all()
 
 
-def nest(slot: Cgroup, move_out: bool, headroom_mb: int, kill_together: bool) -> JobCgroup:
+def nest(headroom_mb: int, kill_together: bool, under_starter: bool) -> JobCgroup:
     """Give the job the slot's limit less our headroom, which is what the site's policy set."""
+    slot, move_out = find_delegated(under_starter)
     try:
         slot_limit = slot.memory_limit()
         taken, _ = slot.memory_use()
@@ -134,7 +128,5 @@ def nest(slot: Cgroup, move_out: bool, headroom_mb: int, kill_together: bool) ->
     limit_mb = None if slot_limit is None else slot_limit // MB - headroom_mb
     if limit_mb is not None and limit_mb <= 0:
         raise NoCgroup("the slot's limit leaves no room for the supervisor")
-    cgroup = JobCgroup(slot, move_out)
-    cgroup.slot_is_ours = taken < max(headroom_mb, 1) * MB * 3 // 4
-    cgroup.build(limit_mb, kill_together)
-    return cgroup
+    has_no_leftovers = taken < max(headroom_mb, 1) * MB * 3 // 4
+    return JobCgroup(slot, limit_mb, kill_together, move_out, slot_is_ours=has_no_leftovers)

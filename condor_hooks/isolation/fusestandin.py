@@ -8,7 +8,8 @@ an upgrade under a running job cannot break it.
 from __future__ import annotations
 
 import fcntl
-import marshal
+import getopt
+import json
 import os
 import signal
 import socket
@@ -16,6 +17,12 @@ import struct
 import sys
 
 _DEADLINE_S = 120
+_OPTIONS = (
+    "hVo:uqz",
+    ["help", "version", "options=", "unmount", "quiet", "lazy", "auto-unmount", "comm-fd="],
+)
+# The capability does not make the loader ignore LD_PRELOAD and its kind, as setuid would.
+_VARIABLES = ("_FUSE_COMMFD", "_FUSE_COMMFD2")
 _MOST_FILES = 253  # in one message; see unix(7)
 
 
@@ -36,7 +43,15 @@ def _as_file(program: str) -> int:
     return fd
 
 
+def check_arguments(arguments: list[str]) -> None:
+    """Only fusermount's own options, and at most one mount point."""
+    _, mount_points = getopt.gnu_getopt(arguments, *_OPTIONS)
+    if len(mount_points) > 1:
+        raise getopt.GetoptError("there is more than one mount point")
+
+
 def _ask() -> int:
+    check_arguments(sys.argv[1:])  # The other half could not say why it refuses.
     fds = sorted(
         int(fd) for fd in os.listdir("/proc/self/fd") if os.path.exists(f"/proc/self/fd/{fd}")
     )
@@ -49,7 +64,7 @@ def _ask() -> int:
     while not _is_from_this_job(connection := listener.accept()[0]):
         connection.close()
     socket.send_fds(connection, [b"!"], fds)
-    connection.sendall(marshal.dumps((sys.argv, dict(os.environb), fds)))
+    connection.sendall(json.dumps([sys.argv, dict(os.environ), fds]).encode() + b"\n")
     # To the end, so that the other half has gone before the job can.
     status = connection.makefile("rb").read()
     return status[0] if status else 1
@@ -61,7 +76,9 @@ def _serve(asker: int, original: str) -> None:
     if not _is_from_this_job(connection):
         return
     _, received, _, _ = socket.recv_fds(connection, 1, _MOST_FILES)
-    arguments, environment, numbers = marshal.load(connection.makefile("rb"))
+    arguments, asked_environment, numbers = json.loads(connection.makefile("rb").readline())
+    check_arguments(arguments[1:])
+    environment = {n: asked_environment[n] for n in _VARIABLES if n in asked_environment}
     ours = [_as_file(original), *received]
     # Above every number that the files had, so that giving one its number closes no other.
     program, *moved = (fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, max(numbers) + 1) for fd in ours)
@@ -85,7 +102,7 @@ def _is_beside_the_init(home: str) -> bool:
 
 
 def main(home: str, original: str) -> None:
-    """`home` is the job's mount namespace, and `original` the covered program in hexadecimal."""
+    """`home` is the job's mount namespace, and `original` the real fusermount in hexadecimal."""
     try:
         if asker := os.environ.get("CONDOR_HOOKS_FUSE_ASKER"):
             _serve(int(asker), original)
@@ -94,5 +111,5 @@ def main(home: str, original: str) -> None:
         else:
             # In namespaces of the job's own making it would not have been setuid either.
             os.execve(_as_file(original), sys.argv, os.environb)
-    except OSError as error:
+    except (OSError, getopt.GetoptError) as error:
         sys.exit(f"{sys.argv[0]} (through condor-hooks): {error}; try +PidNamespace = false")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import posix as os
+import os
+import signal
 
-from condor_hooks.kernel import files, procfs, signals
-from condor_hooks.kernel.signals import signal
+from condor_hooks.kernel import procfs, signals
 
 # wrappers/launcher blanks these before Python starts, and appends their values under our names.
 _PARKED = {b"LD_LIBRARY_PATH": b"_CH_LIB", b"LD_PRELOAD": b"_CH_PRE"}
@@ -32,7 +32,8 @@ def unpark(entries: list[bytes]) -> dict[bytes, bytes]:
 
 def original_environment() -> dict[bytes, bytes]:
     """`os.environ` will not do: Python adds LC_CTYPE to it under the C locale."""
-    return unpark(files.read_bytes("/proc/self/environ").split(b"\0"))
+    with open("/proc/self/environ", "rb") as file:
+        return unpark(file.read().split(b"\0"))
 
 
 def _ignored_before_python(under_starter: bool) -> set[int]:
@@ -63,9 +64,6 @@ class Inheritance:
         listed = (int(fd) for fd in os.listdir("/proc/self/fd"))
         self._fds = [fd for fd in listed if _is_inherited(fd)]
 
-    def variable(self, name: str) -> str:
-        return files.decode(self.environment.get(name.encode(), b""))
-
     def become(self, command: list[str], search_path: bool = False) -> None:
         """Execute the job in this process. Returns only by raising OSError."""
         if self._leads_session and os.getsid(0) != os.getpid():
@@ -73,20 +71,7 @@ class Inheritance:
         for number in (*_IGNORED_BY_PYTHON, signal.SIGCHLD):
             signal.signal(number, signal.SIG_IGN if number in self._ignored else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._blocked)
-        if search_path and command[0] and "/" not in command[0]:
-            self._execute_from_path(command)
-        os.execve(command[0], command, self.environment)
-
-    def _execute_from_path(self, command: list[str]) -> None:
-        """As `os.execvpe` does, which would first load `warnings`."""
-        errors = []
-        for folder in files.decode(self.environment.get(b"PATH", b"/bin:/usr/bin")).split(":"):
-            try:
-                os.execve(f"{folder or '.'}/{command[0]}", command, self.environment)
-            except OSError as error:
-                errors.append(error)
-        found = (e for e in errors if not isinstance(e, (FileNotFoundError, NotADirectoryError)))
-        raise next(found, errors[-1])
+        (os.execvpe if search_path else os.execve)(command[0], command, self.environment)
 
     def let_go_of_files(self, keep: tuple[int, ...] = ()) -> None:
         """Once the job has its files, so that it alone decides when a pipe sees its end."""

@@ -6,7 +6,9 @@ neither root's nor the user's. So the job sees copies of those files that belong
 
 from __future__ import annotations
 
-import posix as os
+import glob
+import os
+from contextlib import suppress
 
 from condor_hooks.kernel import files
 
@@ -15,15 +17,7 @@ _MOST_FILES = 64
 
 
 def _expand(pattern: str) -> list[str]:
-    """Without `glob`, which would load `re` for every job: one * in the last component."""
-    path = pattern if pattern.startswith("/") else f"{files.dirname(_SYSTEM_CONFIG)}/{pattern}"
-    folder, name = files.dirname(path), files.basename(path)
-    head, star, tail = name.partition("*")
-    try:
-        names = [n for n in os.listdir(folder) if n.startswith(head) and n.endswith(tail)]
-    except OSError:
-        return []
-    return [f"{folder}/{n}" for n in sorted(names) if star or n == name]
+    return sorted(glob.glob(os.path.join(os.path.dirname(_SYSTEM_CONFIG), pattern)))
 
 
 def included_files(config: str = _SYSTEM_CONFIG) -> list[str]:
@@ -40,8 +34,6 @@ def included_files(config: str = _SYSTEM_CONFIG) -> list[str]:
 def copies() -> dict[str, bytes]:
     found = {}
     for path in included_files():
-        try:
-            found[path] = files.read_bytes(path)
-        except OSError:
-            pass  # ssh could not have read it either
+        with suppress(OSError), open(path, "rb") as file:  # ssh could not have read it either.
+            found[path] = file.read()
     return found

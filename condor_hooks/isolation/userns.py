@@ -9,7 +9,8 @@ Each function returns the reason, or "" if there is nothing to lose.
 
 from __future__ import annotations
 
-import posix as os
+import os
+from itertools import islice
 
 from condor_hooks.kernel import files, mounts
 
@@ -35,7 +36,7 @@ def shared_mount(table: list[mounts.Mount]) -> str:
 
 def harm_on_this_node() -> str:
     """To any job. Only the mount table is read, so a hung file server cannot hold this up."""
-    if files.is_file(_KEYTAB):
+    if os.path.isfile(_KEYTAB):
         return "the node uses Kerberos"
     if files.read_or_empty("/sys/fs/selinux/enforce").strip() == "1":
         # The copies of sshconfig.py would lack the label that lets ssh read the originals.
@@ -63,7 +64,7 @@ def acls_in(folder: str) -> str:
     """On the folder, or on the first files in it."""
     try:
         with os.scandir(folder) as entries:
-            paths = [entry.path for _, entry in zip(range(_MOST_FILES_LOOKED_AT), entries)]
+            paths = [entry.path for entry in islice(entries, _MOST_FILES_LOOKED_AT)]
     except (OSError, ValueError):
         return ""  # It is on another machine.
     return "the job's files have ACLs" if any(map(_has_acl, [f"{folder}/.", *paths])) else ""

@@ -1,0 +1,80 @@
+"""A verdict as job attributes. None stands for `undefined`, which clears an earlier run's value."""
+
+from __future__ import annotations
+
+from condor_hooks.condor import vacates
+from condor_hooks.condor.ads import Ad, Value
+from condor_hooks.condor.chirp import Chirp
+from condor_hooks.verdict.decide import Verdict
+from condor_hooks.verdict.history import History
+from condor_hooks.verdict.reasons import name_list
+
+# Policy acts on this attribute and must then find the others in place, so it is always sent last.
+RUN = "ChirpExitRun"
+
+
+def of_verdict(verdict: Verdict) -> dict[str, Value]:
+    f = verdict.findings
+    return {
+        "ChirpExitClass": verdict.exit_class.value,
+        "ChirpExitReason": verdict.reason,
+        "ChirpExitVerified": verdict.is_verified,
+        "ChirpExitAction": verdict.action.value,
+        "ChirpHoldSubCode": verdict.hold_subcode,
+        "ChirpExitHistory": verdict.history,
+        "ChirpMemoryLimitMB": f.slot.limit_mb,
+        "ChirpMemoryPeakMB": verdict.peak_mb,
+        "ChirpMemorySuggestedMB": verdict.suggested_mb,
+        "ChirpMemoryTimeline": f.memory.timeline or None,
+        "ChirpOomKills": f.oom.kills,
+        "ChirpOomVictim": f.oom.victim or None,
+        "ChirpKillSignal": verdict.kill_signal,
+        "ChirpKilledBy": verdict.killed_by or None,
+        "ChirpStrayCount": len(f.supervisor.strays),
+        "ChirpStrays": name_list(f.supervisor.strays) or None,
+        "ChirpUnkillableCount": len(f.supervisor.unkillable),
+        "ChirpUnkillable": name_list(f.supervisor.unkillable) or None,
+        "ChirpEscapedCount": f.service.escaped,
+    }
+
+
+def earlier_counts(job: Ad) -> dict[str, Value]:
+    """Each run publishes these for the next one's `earlier_runs`."""
+    return {
+        "ChirpEarlierStarts": job.integer("NumJobStarts") or None,
+        "ChirpEarlierVacates": vacates.deliberate_count(job) or None,
+    }
+
+
+def earlier_runs(job: Ad, machine: Ad) -> History:
+    run = job.integer("JobCurrentStartDate") or 0
+    history = History.read(job.text("ChirpExitHistory"), machine.text("Machine"), run)
+    # A checkpoint that requeues the job, or a hard kill, leaves a run without a verdict. The
+    # schedd deletes its VacateReasonCode before the next run, so we compare the schedd's counts.
+    starts, earlier_starts = (job.integer(n) or 0 for n in ("NumJobStarts", "ChirpEarlierStarts"))
+    was_vacated = vacates.deliberate_count(job) > (job.integer("ChirpEarlierVacates") or 0)
+    if starts == earlier_starts + 1 and was_vacated:
+        return history.with_vacated(job.integer("ChirpSupervisedRun") or 0)
+    return history
+
+
+def can_update_now(job: Ad) -> bool:
+    return job.flag("WantRemoteUpdates" if "WantRemoteUpdates" in job else "WantIOProxy")
+
+
+def publish_for_lost_supervisor(
+    chirp: Chirp, verdict: Verdict, run: int, immediately: bool
+) -> None:
+    """The memory figures that the verdict lacks stay as the supervisor last published them.
+    Anything else that is undefined is sent only if an earlier run can have left a value."""
+    ran_before = "; " in verdict.history
+    values: dict[str, Value] = {
+        name: value
+        for name, value in of_verdict(verdict).items()
+        if value is not None or (ran_before and not name.startswith("ChirpMemory"))
+    }
+    values[RUN] = run
+    chirp.set_delayed(values)
+    if immediately:
+        chirp.set_now(values)
+        chirp.log_event(verdict.event_text)

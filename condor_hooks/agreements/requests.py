@@ -1,0 +1,122 @@
+"""Requests to the node service, which service/handlers.py answers.
+
+A request and its reply are each one ad on a connection of its own, so a restart of the service
+breaks nothing. The two sides can be of different versions: fields are added, never changed.
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import struct
+from collections.abc import Mapping
+
+from condor_hooks.condor import chirp
+from condor_hooks.condor.ads import Ad, Value, format_ad
+from condor_hooks.verdict.observations import Sender, ServiceReport
+from condor_hooks.verdict.words import OomLimit, Origin
+
+SOCKET_PATH = "/run/condor-hooks/node.sock"
+MOST_BYTES = 4096  # of a request
+DEADLINE_S = 10.0
+
+
+class ServiceError(Exception):
+    pass
+
+
+def connect(deadline_s: float) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        # With Python's own timeout the call would fail at once while another user floods the
+        # service's backlog. With the kernel's, it waits its turn.
+        timeval = struct.pack("ll", int(deadline_s), 0)
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, timeval)
+        connection.connect(SOCKET_PATH)
+        connection.settimeout(deadline_s)
+    except OSError:
+        connection.close()
+        raise
+    return connection
+
+
+def service_start_time() -> int:
+    """Changes whenever the service starts; 0 while it is down."""
+    try:
+        return os.stat(SOCKET_PATH).st_ctime_ns
+    except OSError:
+        return 0
+
+
+def _send(request: str, deadline_s: float) -> Ad:
+    try:
+        with connect(deadline_s) as connection, connection.makefile("rb") as replies:
+            connection.sendall(request.encode() + b"\n")
+            reply = Ad(replies.read().decode(errors="replace"))
+    except OSError as error:
+        cause = error.strerror or error
+        raise ServiceError(f"the node service does not answer ({cause})") from None
+    if not reply.flag("Ok"):
+        raise ServiceError(f"the node service refused: {reply.text('Error') or 'no reply'}")
+    return reply
+
+
+def ask(request: str, deadline_s: float = DEADLINE_S, /, **fields: Value) -> Ad:
+    return _send(format_ad({"Request": request, **fields}), deadline_s)
+
+
+def relay_chirp(port_and_cookie: Mapping[str, Value], lines: list[str]) -> None:
+    """Have the service send these chirp lines, in as few requests as will hold them."""
+    head = format_ad({"Request": "chirp", **port_and_cookie})
+    requests = [head]
+    for number, line in enumerate(lines):
+        row = f"Line{number} = {line}\n"
+        if len((requests[-1] + row).encode()) >= MOST_BYTES:
+            requests.append(head)
+        requests[-1] += row
+    try:
+        for request in requests:
+            _send(request, chirp.REPLY_DEADLINE_S + DEADLINE_S)
+    except ServiceError as error:
+        raise chirp.ChirpError(f"the job has no network, and {error}") from None
+
+
+def ask_for_report(signal: int | None, oom_kills: int | None) -> ServiceReport:
+    """`signal` ended the job's main process, and its cgroup has counted `oom_kills`."""
+    try:
+        return decode_report(ask("ending", Signal=signal, OomKills=oom_kills))
+    except ServiceError as error:
+        return ServiceReport(error=str(error))
+
+
+def encode_report(report: ServiceReport) -> dict[str, Value]:
+    return {
+        "Escaped": report.escaped,
+        "OomKills": report.oom_kills,
+        "OomCauses": " ".join(sorted(report.oom_limits)),
+        "OomVictim": report.first_oom_victim,
+        "MainIsOomVictim": report.main_is_oom_victim,
+        "MainOomCause": report.main_oom_limit or "",
+        "OomDaemon": report.oom_daemon.description if report.oom_daemon else None,
+        "Origin": report.sender.origin if report.sender else None,
+        "Sender": report.sender.description if report.sender else None,
+        "Blind": report.blind_spots or None,
+    }
+
+
+def decode_report(reply: Ad) -> ServiceReport:
+    sender, daemon = reply.text("Sender"), reply.text("OomDaemon")
+    main_limit = OomLimit(reply.text("MainOomCause")) if reply.text("MainOomCause") else None
+    # A service before version 0.3 tells that the main process was a victim only by that limit.
+    is_victim = reply.flag("MainIsOomVictim") if "MainIsOomVictim" in reply else None
+    return ServiceReport(
+        blind_spots=reply.text("Blind"),
+        sender=Sender(Origin(reply.text("Origin")), sender) if sender else None,
+        oom_daemon=Sender(Origin.OOM_DAEMON, daemon) if daemon else None,
+        oom_kills=reply.integer("OomKills") or 0,
+        oom_limits=frozenset(map(OomLimit, reply.text("OomCauses").split())),
+        first_oom_victim=reply.text("OomVictim"),
+        main_is_oom_victim=True if main_limit else is_victim,
+        main_oom_limit=main_limit,
+        escaped=reply.integer("Escaped") or 0,
+    )

@@ -1,0 +1,118 @@
+"""The settings for one job: the submit file's, over the site's, over ours.
+
+The site's knobs reach us in the machine ad, where config.d/execute.conf puts them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from condor_hooks.agreements.jobcontext import JobContext
+from condor_hooks.verdict.words import OomPolicy, StrEnum
+
+
+class SignalTarget(StrEnum):
+    AUTO = "auto"
+    MAIN = "main"
+    ALL = "all"
+
+
+@dataclass(frozen=True)
+class Settings:
+    supervise: bool = True
+    observe_only: bool = False
+    oom_policy: OomPolicy = OomPolicy.HOLD
+    signal_target: SignalTarget = SignalTarget.AUTO
+    pid_namespace: bool | None = None  # None: wherever it does no harm
+    requeue_on_kill: bool = False
+    require_isolation: bool = False
+    headroom_mb: int = 0
+    stray_wait_s: int = 3
+    kill_wait_s: int = 5
+    policy_wait_s: int = 120
+    notes: tuple[str, ...] = ()  # on values that could not be used
+
+
+_Choice = TypeVar("_Choice")
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_OOM_POLICIES = {policy.value: policy for policy in OomPolicy}
+_SIGNAL_TARGETS = {target.value: target for target in SignalTarget}
+_WORDS = {*_BOOLEANS, *_OOM_POLICIES, *_SIGNAL_TARGETS}
+_JOB_MAY_SET = ("OomPolicy", "SignalTarget", "PidNamespace", "RequeueOnExternalKill")
+_SITE_ALONE_SETS = (
+    "Supervise", "RequireIsolation", "HeadroomMB", "StrayWait", "KillWait", "PolicyWait",
+)  # fmt: skip
+
+
+def _references(name: str) -> list[str]:
+    """The attributes that can hold a setting. The first that does counts."""
+    return [f"TARGET.{name}"] * (name in _JOB_MAY_SET) + [f"MY.CondorHooks{name}"]
+
+
+class _Reader:
+    def __init__(self, context: JobContext) -> None:
+        self._context = context
+        self.notes: list[str] = []
+        every = [ref for name in _JOB_MAY_SET + _SITE_ALONE_SETS for ref in _references(name)]
+        unquoted = {r: word for r in every if (word := self._expression(r).lower()) in _WORDS}
+        self._values = {**context.values([r for r in every if r not in unquoted]), **unquoted}
+
+    def _expression(self, reference: str) -> str:
+        ad, name = self._context.locate(reference)
+        return ad.expression(name)
+
+    def choice(self, name: str, words: Mapping[str, _Choice]) -> _Choice | None:
+        """One of these words, in any letter case, quoted or not."""
+        for reference in _references(name):
+            value, expression = self._values[reference], self._expression(reference)
+            if (word := str(value).strip().lower()) in words:
+                return words[word]
+            # An expression may leave the choice open, but a lone unknown name is a mistyped word.
+            if value is not None or (
+                expression.isidentifier() and expression.lower() != "undefined"
+            ):
+                allowed = "true, false" if words is _BOOLEANS else ", ".join(words)
+                self.notes.append(
+                    f"{reference.partition('.')[2]} = {expression[:40]} is not one of {allowed}; "
+                    "the default was used."
+                )
+        return None
+
+    def number(self, name: str, default: int) -> int:
+        (reference,) = _references(name)
+        value = self._values[reference]
+        value = int(value) if value in ("0", "1") else value
+        return int(value) if isinstance(value, (int, float)) and 0 <= value < 1e6 else default
+
+    def is_true(self, name: str) -> bool:
+        """As strictly as `=?= true`."""
+        (reference,) = _references(name)
+        return self._values[reference] is True or self._expression(reference).lower() == "true"
+
+
+def read_settings(context: JobContext) -> Settings:
+    reader = _Reader(context)
+    # This must agree with CONDOR_HOOKS_SUPERVISED in config.d/execute.conf, which adds our
+    # headroom. An interactive job does its work in an ssh session, and Docker bypasses the wrapper.
+    is_out_of_reach = context.job.flag("InteractiveJob") or context.job.flag("WantDocker")
+    supervise = reader.is_true("Supervise") and not is_out_of_reach
+    headroom_mb = reader.number("HeadroomMB", 0)
+    if context.machine.flag("CondorHooksObserveOnly"):
+        return Settings(
+            supervise, observe_only=True, signal_target=SignalTarget.MAIN, headroom_mb=headroom_mb
+        )
+    return Settings(
+        supervise,
+        oom_policy=reader.choice("OomPolicy", _OOM_POLICIES) or Settings.oom_policy,
+        signal_target=reader.choice("SignalTarget", _SIGNAL_TARGETS) or Settings.signal_target,
+        pid_namespace=reader.choice("PidNamespace", _BOOLEANS),
+        requeue_on_kill=bool(reader.choice("RequeueOnExternalKill", _BOOLEANS)),
+        require_isolation=bool(reader.choice("RequireIsolation", _BOOLEANS)),
+        headroom_mb=headroom_mb,
+        stray_wait_s=reader.number("StrayWait", Settings.stray_wait_s),
+        kill_wait_s=reader.number("KillWait", Settings.kill_wait_s),
+        policy_wait_s=reader.number("PolicyWait", Settings.policy_wait_s),
+        notes=tuple(reader.notes),
+    )

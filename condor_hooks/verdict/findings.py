@@ -1,0 +1,162 @@
+"""The first step of `decide`: weighing the observers against each other.
+
+The kernel's own record, which the service reads, outranks what the supervisor infers from counters
+and timing.
+"""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from signal import SIGKILL
+
+from condor_hooks.verdict import timeline
+from condor_hooks.verdict.observations import (
+    MemoryReport,
+    Observations,
+    Policy,
+    Sender,
+    ServiceReport,
+    Slot,
+    StarterReport,
+    SupervisorReport,
+)
+from condor_hooks.verdict.words import OomLimit, OomPolicy, Origin
+
+
+@dataclass(frozen=True)
+class Oom:
+    kills: int | None
+    limits: frozenset[OomLimit]  # of all kills
+    fatal_limits: frozenset[OomLimit]  # of the kills that ended the job
+    main_limit: OomLimit | None  # of the kill that ended the main process
+    is_guess: bool  # Only its timing connects a kill with the job's end.
+    victim: str
+    daemon: Sender | None  # It ended the job.
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What is taken to have happened. The reports are kept for what no other observer disputes."""
+
+    exit_code: int | None
+    signal: int | None
+    sender: Sender | None
+    stop_signal: int | None  # 0 if HTCondor stopped the job with an unknown signal
+    oom: Oom
+    peak_mb: int | None
+    supervisor_was_lost: bool
+    supervisor: SupervisorReport
+    memory: MemoryReport
+    service: ServiceReport
+    slot: Slot
+
+    @property
+    def origin(self) -> Origin | None:
+        return self.sender.origin if self.sender else None
+
+
+def oom_ends_job(limits: frozenset[OomLimit], on_oom: OomPolicy) -> bool:
+    """Whether the supervisor kills the rest of a job once the kernel has killed at these limits."""
+    return on_oom is not OomPolicy.CONTINUE and bool(limits - {OomLimit.INNER})
+
+
+def _oom_limits(memory: MemoryReport, service: ServiceReport) -> frozenset[OomLimit]:
+    logged = service.oom_limits
+    if not logged:
+        return memory.oom_limits
+    # The log names the limit that the counters can only call "outside". But only the counters
+    # know that an earlier job's leftovers filled the slot, whose limit the log takes for the job's.
+    if OomLimit.PARENT in memory.oom_limits:
+        logged -= {OomLimit.OWN}
+    return logged | (memory.oom_limits - {OomLimit.OUTSIDE})
+
+
+def _main_oom_limit(
+    signal: int | None, limits: frozenset[OomLimit], memory: MemoryReport, service: ServiceReport
+) -> OomLimit | None:
+    if signal != SIGKILL:
+        return None
+    if service.main_is_oom_victim:
+        is_logged = service.main_oom_limit in limits
+        return service.main_oom_limit if is_logged else memory.recent_oom_limit
+    killed_by_process = service.sender is not None and service.sender.origin is not Origin.KERNEL
+    if killed_by_process or service.main_is_oom_victim is False:
+        return None
+    return memory.recent_oom_limit
+
+
+def _oom(
+    signal: int | None, supervisor: SupervisorReport, service: ServiceReport, on_oom: OomPolicy
+) -> Oom:
+    memory = supervisor.memory or MemoryReport()
+    limits = _oom_limits(memory, service)
+    main_limit = _main_oom_limit(signal, limits, memory, service)
+    ended_job = oom_ends_job(memory.oom_limits, on_oom)
+    kills = memory.oom_kills if supervisor.memory else None
+    if ended_job and supervisor.sigkills_reaped:
+        # When the kernel kills a whole cgroup, it counts the first victim twice.
+        kills = min(memory.oom_kills, supervisor.sigkills_reaped)
+    largest = supervisor.largest_sigkilled if ended_job or main_limit else ""
+    by_daemon = (
+        service.sender if service.sender and service.sender.origin is Origin.OOM_DAEMON else None
+    )
+    continues = on_oom is OomPolicy.CONTINUE
+    fatal_limits = frozenset(filter(None, [main_limit])) if continues else limits
+    rests_on_main = continues or (main_limit is OomLimit.INNER and limits == {OomLimit.INNER})
+    return Oom(
+        kills=service.oom_kills or kills,
+        limits=limits,
+        fatal_limits=fatal_limits,
+        main_limit=main_limit,
+        is_guess=rests_on_main and main_limit is not None and not service.main_is_oom_victim,
+        victim=service.first_oom_victim or memory.vanished_process or largest,
+        daemon=by_daemon or (None if continues else service.oom_daemon),
+    )
+
+
+def _ending(supervisor: SupervisorReport, on_oom: OomPolicy) -> tuple[int | None, int | None]:
+    """The main process's exit code and signal."""
+    status = supervisor.wait_status
+    if supervisor.is_running:
+        return None, None
+    if supervisor.memory and oom_ends_job(supervisor.memory.oom_limits, on_oom):
+        return None, SIGKILL.value  # even if a script has outlived its worker and exited 0
+    if status is None or supervisor.exec_errno:
+        return None, None
+    return (None, os.WTERMSIG(status)) if os.WIFSIGNALED(status) else (os.WEXITSTATUS(status), None)
+
+
+def _ending_without_supervisor(
+    starter: StarterReport, service: ServiceReport
+) -> tuple[int | None, int | None]:
+    """The signal that ended the job, and the one with which HTCondor stopped it."""
+    said, signal = starter.hook_argument, starter.signal
+    if said in ("evict", "remove") or (said == "hold" and not signal):
+        return signal, signal or 0
+    # A SIGKILL of unknown origin may be HTCondor's own, unless the starter says that it is not.
+    # The starter also says "hold" after its own OOM check, which is no eviction.
+    is_explained = service.sender or service.oom_limits or said == "exit"
+    return (signal if is_explained else None), None
+
+
+def weigh(seen: Observations, policy: Policy) -> Findings:
+    supervisor, service = seen.supervisor or SupervisorReport(), seen.service or ServiceReport()
+    memory = supervisor.memory or MemoryReport()
+    exit_code, signal = _ending(supervisor, policy.on_oom)
+    stop_signal = supervisor.stop_signal
+    if seen.starter:
+        signal, stop_signal = _ending_without_supervisor(seen.starter, service)
+    return Findings(
+        exit_code=exit_code,
+        signal=signal,
+        sender=(service.sender or supervisor.sender) if signal else None,
+        stop_signal=stop_signal,
+        oom=_oom(signal, supervisor, service, policy.on_oom),
+        peak_mb=max(timeline.parse(memory.timeline)[1], default=None),
+        supervisor_was_lost=seen.supervisor is None,
+        supervisor=supervisor,
+        memory=memory,
+        service=service,
+        slot=seen.slot,
+    )

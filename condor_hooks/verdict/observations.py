@@ -1,0 +1,99 @@
+"""The inputs of `decide`: what each observer saw of one run, and what the site and the job want.
+
+None always means that something is unknown or did not happen, never zero.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from condor_hooks.verdict.words import OomLimit, OomPolicy, Origin
+
+
+@dataclass(frozen=True)
+class Sender:
+    origin: Origin
+    description: str
+
+
+@dataclass(frozen=True)
+class MemoryReport:
+    """From the counters and statistics of the job's cgroup."""
+
+    timeline: str = ""
+    tmpfs_mb: int = 0  # when the kernel killed
+    oom_kills: int = 0
+    oom_limits: frozenset[OomLimit] = frozenset()
+    # The limit behind a kill that was counted in the seconds before the main process ended.
+    recent_oom_limit: OomLimit | None = None
+    slot_has_oom_kills: bool = False  # An earlier job in the slot can have left these.
+    vanished_process: str = ""  # the largest that had gone when a kill was counted
+
+
+@dataclass(frozen=True)
+class SupervisorReport:
+    is_running: bool = False
+    refusal: str = ""  # why the supervisor would not start the job on this node
+    exec_errno: int = 0
+    exec_error: str = ""
+    wait_status: int | None = None  # of the main process
+    sender: Sender | None = None  # It sent the supervisor the signal that the job then died of.
+    stop_signal: int | None = None  # The starter sent it to stop the job.
+    starter_has_signalled: bool = False  # to stop the job, or to ask for a checkpoint
+    is_pid_1: bool = False  # in the starter's PID namespace
+    memory: MemoryReport | None = None
+    sigkills_reaped: int = 0
+    largest_sigkilled: str = ""
+    strays: tuple[str, ...] = ()
+    unkillable: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ServiceReport:
+    """From the kernel's log and its trace of signals, which only root can read."""
+
+    error: str = ""  # why the service could not be asked
+    blind_spots: str = ""
+    sender: Sender | None = None  # of the signal that ended the main process
+    oom_daemon: Sender | None = None  # It signalled some process of the job.
+    oom_kills: int = 0
+    oom_limits: frozenset[OomLimit] = frozenset()
+    first_oom_victim: str = ""
+    main_is_oom_victim: bool | None = None
+    main_oom_limit: OomLimit | None = None
+    escaped: int = 0
+
+
+@dataclass(frozen=True)
+class StarterReport:
+    """How the wrapper ended, as the starter sees it."""
+
+    signal: int | None
+    hook_argument: str = ""  # "exit", "hold", "evict" or "remove", if an exit hook was run
+
+
+@dataclass(frozen=True)
+class Slot:
+    memory_mb: int | None = None
+    limit_mb: int | None = None  # of the job's cgroup
+
+
+@dataclass(frozen=True)
+class Observations:
+    supervisor: SupervisorReport | None = None  # None if it was killed together with the job
+    service: ServiceReport | None = None  # None on a node without the service
+    starter: StarterReport | None = None  # only where there is no report from the supervisor
+    slot: Slot = Slot()
+
+
+@dataclass(frozen=True)
+class Policy:
+    on_oom: OomPolicy = OomPolicy.HOLD
+    requeue_on_kill: bool = False
+    observe_only: bool = False
+    has_queue: bool = True  # False under `condor-hooks run`
+    starter_holds_on_oom: bool = False
+    # The wait status with which the job announces a checkpoint, and whether it must be asked first.
+    checkpoint_status: int | None = None
+    checkpoint_needs_signal: bool = False
+    notes: tuple[str, ...] = ()  # on settings that could not be used
