@@ -7,7 +7,7 @@ from condor_hooks.condor.ads import Ad, Value
 from condor_hooks.condor.chirp import Chirp
 from condor_hooks.verdict.decide import Verdict
 from condor_hooks.verdict.history import History
-from condor_hooks.verdict.reasons import name_list
+from condor_hooks.verdict.reasons import lost_list, name_list
 
 # Policy acts on this attribute and must then find the others in place, so it is always sent last.
 RUN = "ChirpExitRun"
@@ -15,8 +15,10 @@ RUN = "ChirpExitRun"
 
 def of_verdict(verdict: Verdict) -> dict[str, Value]:
     f = verdict.findings
+    lost_count = f.service.lost_count
     return {
         "ChirpExitClass": verdict.exit_class.value,
+        "ChirpExitCause": verdict.cause.value if verdict.cause else None,
         "ChirpExitReason": verdict.reason,
         "ChirpExitVerified": verdict.is_verified,
         "ChirpExitAction": verdict.action.value,
@@ -26,6 +28,11 @@ def of_verdict(verdict: Verdict) -> dict[str, Value]:
         "ChirpMemoryPeakMB": verdict.peak_mb,
         "ChirpMemorySuggestedMB": verdict.suggested_mb,
         "ChirpMemoryTimeline": f.memory.timeline or None,
+        "ChirpMemoryStallPercent": f.stall_percent,
+        "ChirpStalledSince": f.stall.since if f.stall else None,
+        "ChirpStalledOn": f.stall.waits_on if f.stall else None,
+        "ChirpLostCount": lost_count if lost_count or f.service.saw_every_process else None,
+        "ChirpLost": lost_list(f.service.lost, lost_count) or None,
         "ChirpOomKills": f.oom.kills,
         "ChirpOomVictim": f.oom.victim or None,
         "ChirpKillSignal": verdict.kill_signal,

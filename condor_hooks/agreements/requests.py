@@ -6,19 +6,24 @@ breaks nothing. The two sides can be of different versions: fields are added, ne
 
 from __future__ import annotations
 
+import itertools
 import os
+import signal
 import socket
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from condor_hooks.condor import chirp
 from condor_hooks.condor.ads import Ad, Value, format_ad
-from condor_hooks.verdict.observations import Sender, ServiceReport
+from condor_hooks.verdict.observations import LostProcess, Sender, ServiceReport
 from condor_hooks.verdict.words import OomLimit, Origin
 
 SOCKET_PATH = "/run/condor-hooks/node.sock"
 MOST_BYTES = 4096  # of a request
 DEADLINE_S = 10.0
+
+# The service's only way to speak first. It sends these to a supervisor that has asked for them.
+LOST_PROCESS_SIGNAL, OOM_DAEMON_SIGNAL = NOTICES = signal.SIGRTMAX - 1, signal.SIGRTMAX
 
 
 class ServiceError(Exception):
@@ -81,16 +86,26 @@ def relay_chirp(port_and_cookie: Mapping[str, Value], lines: list[str]) -> None:
         raise chirp.ChirpError(f"the job has no network, and {error}") from None
 
 
-def ask_for_report(signal: int | None, oom_kills: int | None) -> ServiceReport:
-    """`signal` ended the job's main process, and its cgroup has counted `oom_kills`."""
+def ask_for_report(number: int | None, oom_kills: int | None) -> ServiceReport:
+    """Signal `number` ended the job's main process, and its cgroup has counted `oom_kills`."""
     try:
-        return decode_report(ask("ending", Signal=signal, OomKills=oom_kills))
+        return decode_report(ask("ending", Signal=number, OomKills=oom_kills))
     except ServiceError as error:
         return ServiceReport(error=str(error))
 
 
 def encode_report(report: ServiceReport) -> dict[str, Value]:
+    lost: dict[str, Value] = {}
+    for n, (name, number, sender) in enumerate(report.lost):
+        lost.update({f"LostName{n}": name, f"LostSignal{n}": number})
+        if sender:
+            lost.update({f"LostOrigin{n}": sender.origin, f"LostSender{n}": sender.description})
     return {
+        **lost,
+        "LostCount": report.lost_count,
+        "SawEveryProcess": report.saw_every_process,
+        "StartdIsShuttingDown": report.startd_is_shutting_down,
+        "OomWasConfined": report.oom_was_confined,
         "Escaped": report.escaped,
         "OomKills": report.oom_kills,
         "OomCauses": " ".join(sorted(report.oom_limits)),
@@ -104,14 +119,29 @@ def encode_report(report: ServiceReport) -> dict[str, Value]:
     }
 
 
+def _sender(reply: Ad, origin: str, description: str) -> Sender | None:
+    return Sender(Origin(reply.text(origin)), reply.text(description)) if origin in reply else None
+
+
+def _lost(reply: Ad) -> Iterator[LostProcess]:
+    for n in itertools.takewhile(lambda n: f"LostName{n}" in reply, itertools.count()):
+        sender = _sender(reply, f"LostOrigin{n}", f"LostSender{n}")
+        yield LostProcess(reply.text(f"LostName{n}"), reply.integer(f"LostSignal{n}") or 0, sender)
+
+
 def decode_report(reply: Ad) -> ServiceReport:
-    sender, daemon = reply.text("Sender"), reply.text("OomDaemon")
+    daemon = reply.text("OomDaemon")
     main_limit = OomLimit(reply.text("MainOomCause")) if reply.text("MainOomCause") else None
     # A service before version 0.3 tells that the main process was a victim only by that limit.
     is_victim = reply.flag("MainIsOomVictim") if "MainIsOomVictim" in reply else None
     return ServiceReport(
         blind_spots=reply.text("Blind"),
-        sender=Sender(Origin(reply.text("Origin")), sender) if sender else None,
+        sender=_sender(reply, "Origin", "Sender"),
+        saw_every_process=reply.flag("SawEveryProcess"),
+        lost=tuple(_lost(reply)),
+        lost_count=reply.integer("LostCount") or 0,
+        startd_is_shutting_down=reply.flag("StartdIsShuttingDown"),
+        oom_was_confined=reply.flag("OomWasConfined"),
         oom_daemon=Sender(Origin.OOM_DAEMON, daemon) if daemon else None,
         oom_kills=reply.integer("OomKills") or 0,
         oom_limits=frozenset(map(OomLimit, reply.text("OomCauses").split())),

@@ -32,6 +32,7 @@ class Settings:
     stray_wait_s: int = 3
     kill_wait_s: int = 5
     policy_wait_s: int = 120
+    stall_after_s: int = 900
     notes: tuple[str, ...] = ()  # on values that could not be used
 
 
@@ -43,6 +44,7 @@ _WORDS = {*_BOOLEANS, *_OOM_POLICIES, *_SIGNAL_TARGETS}
 _JOB_MAY_SET = ("OomPolicy", "SignalTarget", "PidNamespace", "RequeueOnExternalKill")
 _SITE_ALONE_SETS = (
     "Supervise", "RequireIsolation", "HeadroomMB", "StrayWait", "KillWait", "PolicyWait",
+    "StallAfter",
 )  # fmt: skip
 
 
@@ -99,9 +101,14 @@ def read_settings(context: JobContext) -> Settings:
     is_out_of_reach = context.job.flag("InteractiveJob") or context.job.flag("WantDocker")
     supervise = reader.is_true("Supervise") and not is_out_of_reach
     headroom_mb = reader.number("HeadroomMB", 0)
+    stall_after_s = reader.number("StallAfter", Settings.stall_after_s)
     if context.machine.flag("CondorHooksObserveOnly"):
         return Settings(
-            supervise, observe_only=True, signal_target=SignalTarget.MAIN, headroom_mb=headroom_mb
+            supervise,
+            observe_only=True,
+            signal_target=SignalTarget.MAIN,
+            headroom_mb=headroom_mb,
+            stall_after_s=stall_after_s,
         )
     return Settings(
         supervise,
@@ -114,5 +121,6 @@ def read_settings(context: JobContext) -> Settings:
         stray_wait_s=reader.number("StrayWait", Settings.stray_wait_s),
         kill_wait_s=reader.number("KillWait", Settings.kill_wait_s),
         policy_wait_s=reader.number("PolicyWait", Settings.policy_wait_s),
+        stall_after_s=stall_after_s,
         notes=tuple(reader.notes),
     )

@@ -68,6 +68,7 @@ RULES = {
     "STRAY_WAIT": _SECONDS,
     "KILL_WAIT": _SECONDS,
     "POLICY_WAIT": _SECONDS,
+    "STALL_AFTER": _SECONDS,
     "MAX_UNKILLABLE": _Rule("a number of processes", least=0, effect="there is no such limit"),
     "MAX_RELEASES": _Rule("a number of releases", least=0, effect="no false hold is released"),
 }

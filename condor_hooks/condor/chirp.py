@@ -63,13 +63,32 @@ class Chirp:
         """Add a line to the job's event log. Needs WantRemoteUpdates."""
         self.exchange([f"ulog {escape(ads.harmless(text))}"])
 
-    def exchange(self, requests: list[str]) -> None:
+    def get_from_shadow(self, *names: str) -> ads.Ad:
+        """These attributes of the shadow's copy of the job ad. Needs WantRemoteUpdates."""
+        rows = []
+        try:
+            with self._connect() as connection, connection.makefile("rb") as replies:
+                connection.sendall(f"cookie {self._address[2]}\n".encode())
+                replies.readline()
+                for name in names:
+                    connection.sendall(f"get_job_attr {name}\n".encode())
+                    if (length := int(replies.readline())) > 0:
+                        rows.append(f"{name} = {replies.read(length).decode(errors='replace')}")
+        except (OSError, OverflowError, ValueError) as error:
+            raise ChirpError(f"no answer on the starter's chirp port: {error}") from None
+        return ads.Ad("\n".join(rows))
+
+    def _connect(self) -> socket.socket:
         if not self.port_and_cookie:
             raise ChirpError("the starter offers no chirp port (is ENABLE_CHIRP off?)")
-        host, port, cookie = self._address
-        lines = [f"cookie {cookie}", *requests]
+        host, port, _ = self._address
+        return socket.create_connection((host.strip("[]"), int(port)), REPLY_DEADLINE_S)
+
+    def exchange(self, requests: list[str]) -> None:
         try:
-            replies = _converse(host.strip("[]"), int(port), lines)
+            with self._connect() as connection:
+                lines = [f"cookie {self._address[2]}", *requests]
+                replies = _converse(connection, lines)
         except (OSError, OverflowError) as error:
             if self._relay and getattr(error, "errno", None) in _NO_NETWORK:
                 return self._relay(self.port_and_cookie, requests)
@@ -79,18 +98,15 @@ class Chirp:
                 raise ChirpError(f"the starter refused {line.split()[0]}")
 
 
-def _converse(host: str, port: int, lines: list[str]) -> list[bytes]:
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as connection:
-        connection.settimeout(REPLY_DEADLINE_S)
-        connection.connect((host, port))
-        connection.sendall("".join(line + "\n" for line in lines).encode())
-        received = b""
-        while received.count(b"\n") < len(lines):
-            # The starter writes each reply in two pieces, and holds back all but the first
-            # until that is acknowledged: 40 ms, unless we ask for a prompt acknowledgement.
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-            chunk = connection.recv(4096)
-            if not chunk:
-                raise ConnectionResetError("connection closed")
-            received += chunk
-        return received.split()
+def _converse(connection: socket.socket, lines: list[str]) -> list[bytes]:
+    connection.sendall("".join(line + "\n" for line in lines).encode())
+    received = b""
+    while received.count(b"\n") < len(lines):
+        # The starter writes each reply in two pieces, and holds back all but the first until that
+        # is acknowledged. This takes 40 ms unless we ask for a prompt acknowledgement.
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+        chunk = connection.recv(4096)
+        if not chunk:
+            raise ConnectionResetError("connection closed")
+        received += chunk
+    return received.split()

@@ -23,10 +23,15 @@ class ToolError(Exception):
 
 
 class Tools:
-    def __init__(self, folder: str, config: str) -> None:
+    def __init__(self, folder: str, config: str, deadline_s: float = DEADLINE_S) -> None:
         self._folder = folder
+        self._config = config
+        self._deadline_s = deadline_s
         # Never the job's environment: it may set CONDOR_CONFIG or _CONDOR_ overrides.
         self._environment = {"CONDOR_CONFIG": config} if config else {}
+
+    def within(self, deadline_s: float) -> Tools:
+        return Tools(self._folder, self._config, deadline_s)
 
     def run(
         self, tool: str, *arguments: str, fds: tuple[int, ...] = ()
@@ -40,7 +45,7 @@ class Tools:
                 encoding="utf-8",
                 errors="replace",
                 pass_fds=fds,
-                timeout=DEADLINE_S,
+                timeout=self._deadline_s,
                 check=False,
             )
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
@@ -68,7 +73,7 @@ class Tools:
 
         Rejected: classad_eval, which is a Python program and takes four times as long.
         """
-        with open(os.memfd_create("match"), "w", encoding="utf-8") as file:
+        with open(os.memfd_create("match"), "w", encoding="utf-8", errors="replace") as file:
             file.write(match_ad(references, my, target))
             file.flush()
             arguments = (
@@ -100,15 +105,16 @@ def _referenced(references: Sequence[str], *ads: Ad) -> set[str]:
 def match_ad(references: Sequence[str], my: Ad, target: Ad) -> str:
     """One ad in the bracketed format that holds both, since condor_status ignores its -target.
 
-    As in a match, a name that an ad lacks is looked up in the other.
+    As in a match, a bare name that an ad lacks is looked up in the other, but not `MY.Name`.
     """
-    names = _referenced(references, my, target)
-    rows = [f"{column} = {_MY}.{ref}" for column, ref in zip(_columns(references), references)]
+    names = sorted(_referenced(references, my, target))
+    rows = [f"{c} = {_MY}.{r}" for c, r in zip(_columns(references), references)]
     for ad, scope, other in (my, _MY, _TARGET), (target, _TARGET, _MY):
-        inner = [f"MY = {scope}", f"TARGET = {other}"]
-        for name in sorted(names.intersection(ad.expressions)):
+        bare, scoped = [f"MY = {scope}Only", f"TARGET = {other}Only"], []
+        for name in (name for name in names if name in my or name in target):
             # In the bracketed format every backslash is an escape.
-            inner.append(name + " = " + re.sub(r'\\(?!"(?!$))', r"\\\\", ad.expressions[name]))
-            rows.append(f"{name} = {scope}.{name}")
-        rows.append(f"{scope} = [{'; '.join(inner)}]")
+            expression = re.sub(r'\\(?!"(?!$))', r"\\\\", ad.expression(name))
+            bare.append(f"{name} = {expression if name in ad else f'{other}.{name}'}")
+            scoped.append(f"{name} = {f'{scope}.{name}' if name in ad else 'undefined'}")
+        rows += [f"{scope} = [{'; '.join(bare)}]", f"{scope}Only = [{'; '.join(scoped)}]"]
     return f"[{'; '.join(rows)}]"

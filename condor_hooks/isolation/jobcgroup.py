@@ -122,7 +122,7 @@ def nest(headroom_mb: int, kill_together: bool, under_starter: bool) -> JobCgrou
     slot, move_out = find_delegated(under_starter)
     try:
         slot_limit = slot.memory_limit()
-        taken, _ = slot.memory_use()
+        taken = slot.memory_use().unreclaimable
     except OSError as error:
         raise NoCgroup(files.explain(error)) from None
     limit_mb = None if slot_limit is None else slot_limit // MB - headroom_mb

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from condor_hooks.kernel import files, mounts
 
@@ -12,7 +14,19 @@ MB = 1024 * 1024
 _LINKS_OF_A_LEAF = 2
 _V1_UNLIMITED = 1 << 62  # v1 shows "no limit" as the largest count of pages
 _V2_UNRECLAIMABLE = ("anon", "shmem", "kernel_stack", "pagetables", "sock", "slab_unreclaimable")
-_V1_UNRECLAIMABLE = ("total_rss", "total_shmem")
+
+
+class MemoryUse(NamedTuple):
+    """Sizes are in bytes. The last three count up from the cgroup's creation, on v2 only."""
+
+    unreclaimable: int = 0
+    anonymous: int = 0  # the part of that which is not the kernel's
+    tmpfs: int = 0
+    cache: int = 0
+    swap: int = 0
+    major_faults: int = 0
+    refaults: int = 0  # of pages that had been evicted
+    stalled_s: float = 0.0  # while none of the processes could run for want of memory
 
 
 @dataclass(frozen=True)
@@ -109,13 +123,26 @@ class Cgroup:
         text = files.read(self.limit_file).strip()
         return int(text) if text.isdecimal() and int(text) < _V1_UNLIMITED else None
 
-    def memory_use(self) -> tuple[int, int]:
-        """Bytes that the kernel cannot reclaim, and the part of them that is in tmpfs."""
-        # This is all that an idle supervisor does, so only the lines that we need are parsed.
-        stat = "\n" + files.read(self.file("memory.stat"))
-        kinds = _V2_UNRECLAIMABLE if self.version == 2 else _V1_UNRECLAIMABLE
-        sizes = [int(stat.partition(f"\n{kind} ")[2].partition("\n")[0] or 0) for kind in kinds]
-        return sum(sizes), sizes[1]
+    def memory_use(self) -> MemoryUse:
+        stat = Counter(files.read_counters(self.file("memory.stat")))
+        if self.version == 1:
+            resident, swap = stat["total_rss"] + stat["total_shmem"], stat["total_swap"]
+            return MemoryUse(resident, resident, stat["total_shmem"], stat["total_cache"], swap)
+        # A page that has been read back stays in the swap space until that is needed.
+        swap = int(files.read_or_empty(self.file("memory.swap.current")) or 0) - stat["swapcached"]
+        pressure = files.read_or_empty(
+            self.file("memory.pressure")
+        )  # It ends with the "full" line.
+        return MemoryUse(
+            unreclaimable=sum(stat[kind] for kind in _V2_UNRECLAIMABLE),
+            anonymous=stat["anon"] + stat["shmem"],
+            tmpfs=stat["shmem"],
+            cache=stat["file"] - stat["shmem"],
+            swap=max(swap, 0),
+            major_faults=stat["pgmajfault"],
+            refaults=sum(n for name, n in stat.items() if name.startswith("workingset_refault")),
+            stalled_s=int(pressure.rpartition("total=")[2] or 0) / 1e6,
+        )
 
 
 class Hierarchy:

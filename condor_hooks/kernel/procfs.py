@@ -36,6 +36,7 @@ class Process(NamedTuple):
     threads: int
     started: int
     resident_pages: int
+    cpu_s: float  # with that of the children that it has waited for
 
     @classmethod
     def parse(cls, stat: str) -> Process:
@@ -54,6 +55,7 @@ class Process(NamedTuple):
             threads=int(fields[17]),
             started=int(fields[19]),
             resident_pages=int(fields[21]),
+            cpu_s=sum(map(int, fields[11:15])) / _TICKS_A_SECOND,
         )
 
     @property
@@ -199,13 +201,19 @@ def program(pid: int) -> str:
         return ""
 
 
+def thread_states(pid: int) -> dict[int, str]:
+    stats = {id: files.read_or_empty(f"/proc/{pid}/task/{id}/stat") for id in threads(pid)}
+    return {id: Process.parse(stat).state for id, stat in stats.items() if stat}
+
+
 def stuck_thread(pid: int) -> int | None:
     """A thread of the process that is in uninterruptible sleep."""
-    for thread in threads(pid):
-        stat = files.read_or_empty(f"/proc/{pid}/task/{thread}/stat")
-        if stat and Process.parse(stat).state == "D":
-            return thread
-    return None
+    return next((thread for thread, state in thread_states(pid).items() if state == "D"), None)
+
+
+def is_running(pid: int) -> bool:
+    """The last thread of a killed process frees its memory while the first shows as a zombie."""
+    return "R" in thread_states(pid).values()
 
 
 def wait_channel(thread: int) -> str:

@@ -67,6 +67,7 @@ class Handlers:
             "register": self._register,
             "started": self._started,
             "ending": self._ending,
+            "stalled": self._stalled,
             "act": self._act,
             "concluded": self._concluded,
             "chirp": self._chirp,
@@ -137,6 +138,8 @@ class Handlers:
             self.watch.follow_processes()
             main, init = (self._member(job, ad.integer(name)) for name in ("Main", "Init"))
             self.slots.note_start(job, main, init, ad.integer("Tag"), ad.flag("Late"))
+        if ad.flag("WantsNotices"):
+            self.slots.start_notices(self._own_job(request))
         return {"EarlierRun": self.lost.watch(job, ad) or None}
 
     def _member(self, job: JobRecord, pid: int | None) -> int:
@@ -164,6 +167,10 @@ class Handlers:
         if may_lag and time.monotonic() - request.received_at < _LOG_LAG_S:
             return None
         return requests.encode_report(report)
+
+    def _stalled(self, request: Request) -> Reply:
+        self.slots.note_stall(self._own_job(request), request.ad.text("On"))
+        return {}
 
     def _act(self, request: Request) -> Reply:
         job, ad = self._own_job(request), request.ad

@@ -39,6 +39,9 @@ class JobRecord:
     wish: Mapping[str, Value] = field(default_factory=dict)  # the verdict, for the slot's ad
 
     has_started: bool = field(default=False, metadata=_IN_MEMORY)
+    wants_notices: bool = field(default=False, metadata=_IN_MEMORY)
+    told_of: tuple[int, bool] = field(default=(0, False), metadata=_IN_MEMORY)  # see Slots.notify
+    stalled_on: str = field(default="", metadata=_IN_MEMORY)
     was_unwatched: bool = field(default=False, metadata=_IN_MEMORY)
     finished: bool = field(default=False, metadata=_IN_MEMORY)
 
@@ -63,8 +66,12 @@ class JobStore:
     def _path(self, job: JobRecord) -> Path:
         return self._folder / f"{job.starter[0]}-{job.starter[1]}.json"
 
-    def save(self, job: JobRecord) -> None:
+    def remember(self, job: JobRecord) -> None:
+        """For a change to fields that are not stored."""
         self._by_starter[job.starter] = job
+
+    def save(self, job: JobRecord) -> None:
+        self.remember(job)
         stored = {"format": FORMAT, **{name: getattr(job, name) for name in _STORED}}
         draft = self._path(job).with_suffix(".new")
         try:

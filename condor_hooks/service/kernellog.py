@@ -6,11 +6,12 @@ import os
 import re
 from dataclasses import dataclass
 
-WHOLE_NODE = ""
+WHOLE_NODE, SOME_NUMA_NODES = "", "numa"
 
 # Jobs choose their process and cgroup names, so the PID is taken from where no name can reach.
 _SUMMARY = re.compile(
-    r"oom-kill:constraint=(?:CONSTRAINT_MEMCG,.*?,oom_memcg=(?P<cgroup>.*?),task_memcg=|\w+)"
+    r"oom-kill:constraint=(?:CONSTRAINT_MEMCG,.*?,oom_memcg=(?P<cgroup>.*?),task_memcg=|"
+    r"(?P<confined>CONSTRAINT_CPUSET|CONSTRAINT_MEMORY_POLICY)|\w+)"
     r".*,pid=\s*(?P<pid>\d+),uid=\s*\d+"
 )
 _KILLED = re.compile(
@@ -23,8 +24,8 @@ _KILLED = re.compile(
 class OomKill:
     pid: int
     name: str
-    # The cgroup whose limit ran out, or WHOLE_NODE. None for the further victims of a group
-    # kill, and when the kernel's rate limit has dropped the line that says it.
+    # The cgroup whose limit ran out, WHOLE_NODE or SOME_NUMA_NODES. None for the further victims of
+    # a group kill, and when the kernel's rate limit has dropped the line that says it.
     domain: str | None
 
 
@@ -44,7 +45,8 @@ class OomLogParser:
         if not (priority.isascii() and priority.isdecimal()) or int(priority) > 7:
             return None  # A process wrote it, not the kernel.
         if summary := _SUMMARY.fullmatch(message):
-            self._announced = int(summary["pid"]), _unescape(summary["cgroup"] or WHOLE_NODE)
+            otherwise = SOME_NUMA_NODES if summary["confined"] else WHOLE_NODE
+            self._announced = int(summary["pid"]), _unescape(summary["cgroup"] or otherwise)
         elif killed := _KILLED.fullmatch(message):
             pid = int(killed["pid"])
             domain = WHOLE_NODE if killed["cause"] == "Out of memory" else None

@@ -49,6 +49,7 @@ class KernelWatch:
             self.table.take_in(self.events.read())
 
     def catch_up(self) -> None:
+        deaths = self.table.take_deaths()
         sent, last_names = self._tracer.read() if self._tracer else ([], {})
         kills = self._log.read() if self._log else []
         self.follow_processes()  # Read last, these make known every process that the others name.
@@ -58,10 +59,13 @@ class KernelWatch:
             self.table.note_signal(one)
         for kill in kills:
             self.table.note_oom_kill(kill)
+        for death in deaths:
+            self.table.note_death(*death)
         self.table.forget_the_long_gone()
 
     def catch_up_for_report(self) -> None:
-        """A sender that was exiting during the first reading leaves its name in the second."""
+        """The second reading has the signals behind the deaths that the first has found, and the
+        name of a sender that was exiting during the first."""
         self.catch_up()
         self.catch_up()
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from condor_hooks.condor.ads import Value, format_ad
 from condor_hooks.service import startd
 from condor_hooks.service.slots import Slots
+from condor_hooks.verdict.reasons import name_list
 
 HEARTBEAT_S = 10.0
 
@@ -32,11 +33,14 @@ class MachineAd:
         self._unfit = self._slots.unfit_because()
 
     def _ads(self) -> dict[str, str]:
+        stalls = [job.stalled_on for job in self._slots.jobs if job.stalled_on and not job.finished]
         health: dict[str, Value] = {
             "CondorHooksServiceUp": not self._unfit,
             "CondorHooksServiceProblem": "; ".join(
                 filter(None, [self._unfit, *self._blind_spots()])
             ),
+            "CondorHooksStalledCount": len(stalls),
+            "CondorHooksStalledOn": name_list(stalls),
             **self._slots.unkillables.attributes,
         }
         verdicts = dict.fromkeys(self._told, "CondorHooksVerdictRun = undefined\n")

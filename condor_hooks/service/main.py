@@ -55,6 +55,7 @@ class Service:
         self._listen_again_at: float | None = 0.0
         self._chores = {
             watch.catch_up: _CATCH_UP_S,
+            slots.notify: _CATCH_UP_S,
             slots.review: _REVIEW_S,
             slots.sweep: _SWEEP_S,
             self._chirp_relay.forget_the_gone: _SWEEP_S,

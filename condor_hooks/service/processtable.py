@@ -17,6 +17,8 @@ from condor_hooks.kernel import files, procfs
 from condor_hooks.service import procevents, startd
 from condor_hooks.service.kernellog import OomKill
 from condor_hooks.service.tracing import SignalSent
+from condor_hooks.verdict.signalnames import is_crash
+from condor_hooks.verdict.words import Origin
 
 _REMEMBER_S = 10.0
 _MOST_REMEMBERED = 40_000
@@ -24,7 +26,10 @@ _DEEPEST = 64  # A process that forks and exits for ever would otherwise keep ev
 _MOST_OLDEST = 64
 _MOST_VICTIMS = 10_000
 _MOST_LIMITS = 16
+_MOST_LOST_OF_A_KIND = 3
+_RAISED_AGAIN_WITHIN_NS = 600 * 10**9
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+_HTCONDOR = ("condor_starter", "condor_procd", "condor_startd", "condor_master")
 _OOM_DAEMONS = ("systemd-oomd", "earlyoom", "oomd", "nohang")
 
 
@@ -45,15 +50,18 @@ class Family:
     members: set[int] = field(default_factory=set)  # the living
     # A crowded node can forget a job's main process before its supervisor has named it.
     oldest: dict[int, ProcessRecord] = field(default_factory=dict)
-    oom_daemon: ProcessRecord | None = None  # It has signalled a member.
+    has_gaps: bool = False  # We have missed events, or were not there for some.
+    lost: list[ProcessRecord] = field(default_factory=list)  # the first few of each kind
+    lost_count: int = 0
+    oom_daemon: ProcessRecord | None = None  # It has signalled a member, which has then ended.
     oom_victims: dict[int, OomKill] = field(default_factory=dict)
     oom_domains: set[str] = field(default_factory=set)
 
 
 class ProcessRecord:
     __slots__ = (
-        "born_by", "depth", "family", "name", "parent", "pid", "signals", "starter", "threads",
-        "uid", "unit",
+        "born_by", "depth", "family", "killer", "lost_to", "name", "parent", "pid", "signals",
+        "starter", "threads", "uid", "unit",
     )  # fmt: skip
 
     def __init__(self, pid: int, parent: ProcessRecord | None, born_by: float = 0.0) -> None:
@@ -68,6 +76,8 @@ class ProcessRecord:
         self.family: Family | None = None
         self.starter: procfs.Identity | None = None  # its own, if it is one of our startd's
         self.signals: dict[int, Received] = {}  # by number, for a member of a family
+        self.lost_to = 0  # the fault, or the signal from outside its family, that has ended it
+        self.killer: ProcessRecord | None = None  # in the second case
 
     @property
     def alive(self) -> bool:
@@ -79,9 +89,17 @@ class ProcessRecord:
             yield record
             record = record.parent
 
-    def is_oom_daemon_to(self, victim: ProcessRecord) -> bool:
-        """Any process can take any name, so the victim's own user is not believed."""
-        return self.name in _OOM_DAEMONS and self.uid != victim.uid
+
+def origin(sender: ProcessRecord | None, target: ProcessRecord) -> Origin:
+    if sender is None:
+        return Origin.KERNEL
+    if sender.family and sender.family is target.family:
+        return Origin.JOB
+    # Any process can take any name, so the job's own user is believed to be neither of these.
+    if sender.name in _HTCONDOR and sender.uid == 0:
+        return Origin.HTCONDOR
+    is_daemon = sender.name in _OOM_DAEMONS and sender.uid != target.uid
+    return Origin.OOM_DAEMON if is_daemon else Origin.OUTSIDE
 
 
 def unit_in(cgroups: str) -> str:
@@ -101,6 +119,13 @@ def _refresh(record: ProcessRecord) -> None:
         record.unit = unit_in(files.read_or_empty(f"/proc/{record.pid}/cgroup")) or record.unit
 
 
+def _note_oom_daemon(dead: ProcessRecord, family: Family) -> None:
+    """A process that catches the daemon's SIGTERM and exits is its victim too."""
+    for _, sender in dead.signals.values():
+        if origin(sender, dead) is Origin.OOM_DAEMON:
+            family.oom_daemon = family.oom_daemon or sender
+
+
 def _uptime() -> float:
     return time.clock_gettime(time.CLOCK_BOOTTIME)
 
@@ -112,6 +137,7 @@ class ProcessTable:
         self._gone: deque[tuple[float, int, ProcessRecord]] = deque()
         self.families: set[Family] = set()  # those that have members
         self.has_missed_events = False
+        self._deaths: list[tuple[ProcessRecord, int]] = []  # by a signal, not yet looked into
 
     def get(self, thread: int) -> ProcessRecord | None:
         return self._by_id.get(thread)
@@ -125,7 +151,7 @@ class ProcessTable:
         record = self._by_id.get(child.pid)
         if record and record.alive and record.family and record.family.root == child.pid:
             return record.family
-        family = Family(child.pid, starter)
+        family = Family(child.pid, starter, has_gaps=True)
         for process in [child, *procfs.descendants(child.pid)]:
             self._join(self._read(process, self._by_id.get(process.pid)), family)
         return family
@@ -143,6 +169,8 @@ class ProcessTable:
             record = self._read(process, earlier.get(process.pid))
             self._recognise_starter(record)
             self._join(record, record.family or self._family_at_birth(record.pid, record.parent))
+        for family in self.families:
+            family.has_gaps = True
         self.has_missed_events = False
 
     def _read(self, process: procfs.Process, known: ProcessRecord | None) -> ProcessRecord:
@@ -181,10 +209,12 @@ class ProcessTable:
                 self._on_fork(second, third, fourth)
             elif kind == procevents.LOST:
                 self.has_missed_events = True
+                for family in self.families:
+                    family.has_gaps = True
             elif (record := self._by_id.get(second)) is None:
                 continue
             elif kind == procevents.EXIT:
-                self._on_exit(record, first, now)
+                self._on_exit(record, first, third, now)
             elif kind == procevents.UID:
                 record.uid = third
             elif kind == procevents.EXEC:
@@ -203,14 +233,18 @@ class ProcessTable:
         # Whichever thread has called exec is now the only one, and has the process's ID.
         self._gone.extend((now, thread, record) for thread in record.threads - {record.pid})
         record.threads = {record.pid}
+        if record.family:
+            record.name = ""  # The trace of its exit tells the new one.
         self._recognise_starter(record)
         if record.parent and record.parent.name == "systemd":
             _refresh(record)  # A timer's whole unit may be gone by the time that we are asked.
 
-    def _on_exit(self, record: ProcessRecord, thread: int, now: float) -> None:
+    def _on_exit(self, record: ProcessRecord, thread: int, status: int, now: float) -> None:
         if thread != record.pid:
             self._gone.append((now, thread, record))
-        record.threads.discard(thread)
+        if thread not in record.threads:
+            return
+        record.threads.remove(thread)
         if record.alive:
             return
         self._gone.append((now, record.pid, record))
@@ -218,6 +252,9 @@ class ProcessTable:
             family.members.discard(record.pid)
             if not family.members:
                 self.families.discard(family)
+            if os.WIFSIGNALED(status):
+                self._deaths.append((record, os.WTERMSIG(status)))
+            _note_oom_daemon(record, family)
 
     def note_last_name(self, thread: int, name: str) -> None:
         if (record := self._by_id.get(thread)) and record.pid == thread:
@@ -225,24 +262,52 @@ class ProcessTable:
 
     def note_signal(self, sent: SignalSent) -> None:
         target = self._by_id.get(sent.target)
+        if target and target.parent and target.parent.pid == self._master:
+            target.signals[sent.number] = Received(sent.at, None)  # as a startd that is shut down
         if not target or not (family := target.family):
             return
         sender = None
         if sent.sender is not None:
             sender = self._by_id.get(sent.sender) or ProcessRecord(sent.sender, None)
-            if sender.pid == family.root:
-                return  # The supervisor has passed it on, and we have noted its first sender.
-        earlier = target.signals.get(sent.number)
-        if earlier and sent.number == signal.SIGKILL:
-            return  # The first one has killed it.
-        is_new = sender and (not earlier or sender is not earlier.sender)
+            if sender.pid in (family.root, os.getpid()):
+                return  # The supervisor has passed it on, or we are clearing the job away.
+        if earlier := target.signals.get(sent.number):
+            # Many programs catch a signal, tidy up, and send it to themselves.
+            raised_again = sender is target and sent.at - earlier.at < _RAISED_AGAIN_WITHIN_NS
+            if sent.number == signal.SIGKILL or raised_again:
+                return
+        is_new = not earlier or sender is not earlier.sender
         if sender and is_new and (sender.family is not family or target.pid in family.oldest):
             # By the time that the job asks, all of these may have gone.
             for record in (sender, *sender.ancestors()):
                 _refresh(record)
-            if sender.family is not family and sender.is_oom_daemon_to(target):
-                family.oom_daemon = family.oom_daemon or sender
         target.signals[sent.number] = Received(sent.at, sender)
+        if not target.alive:
+            _note_oom_daemon(target, family)
+
+    def take_deaths(self) -> list[tuple[ProcessRecord, int]]:
+        """For `note_death`, once the trace of signals has been read up to this moment."""
+        deaths, self._deaths = self._deaths, []
+        return deaths
+
+    def note_death(self, dead: ProcessRecord, number: int) -> None:
+        """Keep it if it was a fault or came from outside. A job's own signals are its business."""
+        family = dead.family
+        assert family
+        supervisor = family.oldest.get(family.root)
+        passed_on = (
+            supervisor.signals.get(number) if supervisor and number != signal.SIGKILL else None
+        )
+        _, sender = dead.signals.get(number) or passed_on or Received(0, None)
+        if origin(sender, dead) in (Origin.OUTSIDE, Origin.OOM_DAEMON):
+            dead.killer = sender
+        elif not (is_crash(number) and sender in (None, dead)):
+            return
+        dead.lost_to = number
+        family.lost_count += 1
+        of_its_kind = sum(bool(other.killer) == bool(dead.killer) for other in family.lost)
+        if of_its_kind < _MOST_LOST_OF_A_KIND:
+            family.lost.append(dead)
 
     def note_oom_kill(self, kill: OomKill) -> None:
         victim = self._by_id.get(kill.pid)

@@ -19,7 +19,7 @@ from pyroute2.netlink.connector import cn_proc
 FORK: int = cn_proc.PROC_EVENT_FORK  # parent's thread and process, child's thread and process
 EXEC: int = cn_proc.PROC_EVENT_EXEC  # thread, process
 UID: int = cn_proc.PROC_EVENT_UID  # thread, process, real user, effective user
-EXIT: int = cn_proc.PROC_EVENT_EXIT  # thread, process
+EXIT: int = cn_proc.PROC_EVENT_EXIT  # thread, process, wait status
 LOST = -1
 
 _NETLINK_HEADER = "IHHII"

@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-from signal import SIGKILL
+from signal import SIGKILL, SIGQUIT, SIGTERM
 
 from condor_hooks.agreements.cgroupnames import JOB_PREFIX, MAIN
 from condor_hooks.kernel import cgroups, mounts, procfs
 from condor_hooks.service.jobs import JobRecord
-from condor_hooks.service.kernellog import WHOLE_NODE
+from condor_hooks.service.kernellog import SOME_NUMA_NODES, WHOLE_NODE
 from condor_hooks.service.kernelwatch import KernelWatch
-from condor_hooks.service.processtable import ProcessRecord
-from condor_hooks.verdict.observations import Sender, ServiceReport
+from condor_hooks.service.processtable import ProcessRecord, origin
+from condor_hooks.verdict.observations import LostProcess, Sender, ServiceReport
 from condor_hooks.verdict.words import OomLimit, Origin
 
-_HTCONDOR = ("condor_starter", "condor_procd", "condor_startd", "condor_master")
 _SHOWN_PARENTS = 4
-
-
-def origin(sender: ProcessRecord | None, target: ProcessRecord) -> Origin:
-    if sender is None:
-        return Origin.KERNEL
-    if sender.family and sender.family is target.family:
-        return Origin.JOB
-    if sender.name in _HTCONDOR and sender.uid == 0:
-        return Origin.HTCONDOR
-    return Origin.OOM_DAEMON if sender.is_oom_daemon_to(target) else Origin.OUTSIDE
 
 
 def describe(sender: ProcessRecord | None, is_in_job: bool = False) -> str:
@@ -45,8 +34,7 @@ def describe(sender: ProcessRecord | None, is_in_job: bool = False) -> str:
     return f"{sender.name or 'a process'} ({', '.join(details)})"
 
 
-def sender_of(target: ProcessRecord, number: int) -> Sender:
-    sender = target.signals[number].sender
+def _as_sender(sender: ProcessRecord | None, target: ProcessRecord) -> Sender:
     whence = origin(sender, target)
     return Sender(whence, describe(sender, is_in_job=whence is Origin.JOB))
 
@@ -67,7 +55,7 @@ class Reports:
         self._memory = memory
 
     def _limit(self, domain: str | None, job: JobRecord) -> OomLimit | None:
-        if domain == WHOLE_NODE:
+        if domain in (WHOLE_NODE, SOME_NUMA_NODES):
             return OomLimit.NODE
         ran_out = self._memory.locate(domain) if domain and self._memory else None
         return whose_limit(ran_out.path, job) if ran_out else None
@@ -78,7 +66,29 @@ class Reports:
         hit = [record for record in records if record and number in record.signals]
         # The first SIGKILL is the one that killed. Any other signal may have been survived.
         pick = min if number == SIGKILL else max
-        return sender_of(pick(hit, key=lambda r: r.signals[number].at), number) if hit else None
+        target = pick(hit, key=lambda record: record.signals[number].at, default=None)
+        return _as_sender(target.signals[number].sender, target) if target else None
+
+    def _lost(self, job: JobRecord) -> tuple[tuple[LostProcess, ...], int]:
+        pids = {job.main, job.init, job.supervisor[0]}
+        left_out = (self._watch.table.find(job.family, pid) for pid in pids)
+        lost = (
+            LostProcess(
+                one.name or "a process",
+                one.lost_to,
+                _as_sender(one.killer, one) if one.killer else None,
+            )
+            for one in job.family.lost
+            if one.pid not in pids
+        )
+        return tuple(lost), job.family.lost_count - sum(
+            1 for one in left_out if one and one.lost_to
+        )
+
+    def _startd_is_shutting_down(self, job: JobRecord) -> bool:
+        supervisor = job.family.oldest.get(job.family.root)
+        startd = supervisor.parent.parent if supervisor and supervisor.parent else None
+        return startd is not None and not {SIGTERM, SIGQUIT}.isdisjoint(startd.signals)
 
     def on(self, job: JobRecord, number: int | None) -> ServiceReport:
         """`number` is the signal that ended the main process."""
@@ -91,10 +101,16 @@ class Reports:
         main_kill, daemon = victims.get(job.main), family.oom_daemon
         would_know = self._watch.reads_kernel_log and job.main and sender
         limits = (self._limit(domain, job) for domain in family.oom_domains)
+        lost, lost_count = self._lost(job) if job.main else ((), 0)
         return ServiceReport(
             blind_spots="; ".join(blind_spots),
             sender=sender,
             oom_daemon=Sender(Origin.OOM_DAEMON, describe(daemon)) if daemon else None,
+            saw_every_process=not (self._watch.blind_spots or family.has_gaps or not job.main),
+            lost=lost,
+            lost_count=lost_count,
+            startd_is_shutting_down=self._startd_is_shutting_down(job),
+            oom_was_confined=SOME_NUMA_NODES in family.oom_domains,
             oom_kills=len(victims),
             oom_limits=frozenset(filter(None, limits)),
             first_oom_victim=next((kill.name for kill in victims.values()), ""),

@@ -12,11 +12,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+from condor_hooks.agreements import requests
 from condor_hooks.agreements.cgroupnames import SUPERVISOR_PREFIX, is_starters_scope
 from condor_hooks.agreements.installation import Installation
 from condor_hooks.condor.ads import Value
 from condor_hooks.condor.tools import ToolError
-from condor_hooks.kernel import files, procfs
+from condor_hooks.kernel import blocked, files, procfs, signals
 from condor_hooks.kernel.cgroups import Cgroup
 from condor_hooks.kernel.procfs import Identity, is_alive, real_uid
 from condor_hooks.service import startd
@@ -29,6 +30,7 @@ from condor_hooks.service.startd import SlotLimits
 from condor_hooks.service.unkillables import Unkillables
 
 _JOBS_OOM_SCORE = 800  # The starter gives it to jobs and sshd, but not to hooks or transfers.
+_LONGEST_MOUNT = 200
 _UNSUPERVISED_PREFIX = "unsupervised-"
 
 log = logging.getLogger(__name__)
@@ -133,11 +135,30 @@ class Slots:
     def note_verdict(self, job: JobRecord, for_slot_ad: Mapping[str, Value]) -> None:
         self.jobs.save(replace(job, wish=for_slot_ad))
 
+    def note_stall(self, job: JobRecord, waits_on: str) -> None:
+        """An empty `waits_on` ends the stall. The job is believed only while a thread does wait."""
+        is_so = waits_on and any(map(blocked.blocked_threads, job.family.members))
+        self.jobs.remember(replace(job, stalled_on=waits_on[:_LONGEST_MOUNT] if is_so else ""))
+
+    def start_notices(self, job: JobRecord) -> None:
+        self.jobs.remember(replace(job, wants_notices=True))
+
+    def notify(self) -> None:
+        """Signal each supervisor whose job has lost a process. Only the first few are news."""
+        for job in self.jobs:
+            lost, by_daemon = news = len(job.family.lost), job.family.oom_daemon is not None
+            if news != job.told_of and job.wants_notices and is_alive(job.supervisor):
+                if by_daemon and not job.told_of[1]:
+                    signals.send(job.supervisor[0], requests.OOM_DAEMON_SIGNAL)
+                if lost != job.told_of[0]:
+                    signals.send(job.supervisor[0], requests.LOST_PROCESS_SIGNAL)
+                self.jobs.remember(replace(job, told_of=news))
+
     def finish(self, job: JobRecord) -> None:
         """The supervisor has gone, and so must everything of its job."""
         if job.finished:
             return
-        self.jobs.save(replace(job, finished=True))
+        self.jobs.remember(replace(job, finished=True))
         self._watch.repair()
         ours = self._cgroups_of(job)
         members = [pid for pid in job.family.members if real_uid(pid) == job.uid]

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
-import re
 import signal
 import threading
 import time
@@ -14,50 +12,16 @@ from dataclasses import dataclass
 import psutil
 
 from condor_hooks.condor.ads import Value
-from condor_hooks.kernel import files, mounts, procfs, signals
+from condor_hooks.kernel import procfs, signals
+from condor_hooks.kernel.blocked import find_hung_mount
 from condor_hooks.kernel.cgroups import MB
 from condor_hooks.service.cgrouptree import CgroupTree
 from condor_hooks.verdict.reasons import name_list
 
-_DYING_S = 5.0  # until then it is only slow
+_DYING_S = 5.0  # Until then a process is only slow to die.
 _MOST_SEARCHES = 8
 
 log = logging.getLogger(__name__)
-
-
-def _string_at(thread: int, address: int) -> str:
-    try:
-        with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
-            memory.seek(address)
-            return memory.read(4096).partition(b"\0")[0].decode()
-    except (OSError, ValueError, OverflowError):
-        return ""
-
-
-def find_hung_mount(thread: int) -> str:
-    """The mount of the descriptor or path that its current system call begins with.
-
-    A path is only compared with the mount table, so no question goes to the file system. But any
-    of them can wait for the process: call this in a thread.
-    """
-    table = mounts.mounts(thread)
-    arguments = [
-        int(word, 16) for word in files.read_or_empty(f"/proc/{thread}/syscall").split()[1:]
-    ]
-    if len(arguments) < 6:
-        return ""  # in no system call, as during a page fault
-    paths = (_string_at(thread, address) for address in arguments[:2])
-    info = files.read_or_empty(f"/proc/{thread}/fdinfo/{arguments[0]}")
-    if found := re.search(r"^mnt_id:\s*(\d+)", info, re.MULTILINE):
-        return next((mount.point for mount in table if mount.id == int(found[1])), "")
-    try:
-        path = os.path.join(os.readlink(f"/proc/{thread}/cwd"), next(filter(None, paths)))
-    except (OSError, StopIteration):
-        return ""
-    around = (
-        mount.point for mount in table if mounts.is_within(os.path.normpath(path), mount.point)
-    )
-    return max(around, key=len, default="")
 
 
 @dataclass
@@ -90,7 +54,9 @@ class Unkillables:
             process = procfs.process(identity[0])
             if not process or not procfs.is_alive(identity):
                 del self._watched[identity]
-            elif time.monotonic() - leftover.since > _DYING_S:
+            elif time.monotonic() - leftover.since > _DYING_S and not procfs.is_running(
+                process.pid
+            ):
                 # An init that waits for a stuck member is no second problem.
                 thread = procfs.stuck_thread(process.pid)
                 if thread or not process.exiting:

@@ -8,6 +8,7 @@ import signal
 from contextlib import suppress
 from typing import NoReturn
 
+from condor_hooks.agreements import requests
 from condor_hooks.isolation.job import Job
 from condor_hooks.kernel import libc, signals
 
@@ -66,7 +67,7 @@ def forward_signals_until_exit(job: Job) -> int:
     job.collect()
     while job.status is None:
         received = signal.sigtimedwait(everything, 0.5)
-        if received and received.si_signo != signal.SIGCHLD:
+        if received and received.si_signo not in (signal.SIGCHLD, *requests.NOTICES):
             signals.send(job.pid, received.si_signo)
         job.collect()
     hand_over_core_file(job)

@@ -106,7 +106,7 @@ class Leftovers:
             living = _living(found)
             if self._kill(living):
                 killed_at = time.monotonic()
-            dying = any(process.state == "R" for process in living) or (found and not living)
-            if now > give_up or (now > killed_at + wait_s and not dying):
+            is_late = now > killed_at + wait_s and (living or not found)
+            if now > give_up or (is_late and not any(procfs.is_running(p.pid) for p in living)):
                 return living
         return []

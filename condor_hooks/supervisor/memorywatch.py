@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import errno
+import math
 import os
 import select
 from collections.abc import Container
 
 from condor_hooks.isolation.jobcgroup import JobCgroup
 from condor_hooks.kernel import oomcounts, procfs
-from condor_hooks.kernel.cgroups import MB
+from condor_hooks.kernel.cgroups import MB, MemoryUse
 from condor_hooks.verdict.observations import MemoryReport
 from condor_hooks.verdict.oomledger import OomLedger
 from condor_hooks.verdict.timeline import Timeline
@@ -19,6 +20,7 @@ from condor_hooks.verdict.words import OomLimit
 _EVENT_PAUSE_S = 0.25
 _FIRST_INTERVAL_S = 0.05
 _LONGEST_INTERVAL_S = 2.0
+_NEARLY_FULL = 0.8
 _CGROUP_IS_GONE = (errno.ENOENT, errno.ENODEV)
 
 
@@ -33,7 +35,10 @@ class MemoryWatch:
         self._timeline = Timeline(timeline)
         self._next_look = self._listen_from = 0.0
         self._count_has_failed = False
-        self._tmpfs_mb = 0
+        self._tmpfs_mb = self._swap_mb = 0
+        self._last_use = MemoryUse()
+        self._age = self._stalled_s = 0.0
+        self._stalled_at_limit = False
         self._sizes: dict[int, tuple[int, str]] = {}
         self._vanished = ""
         self._limit_before_end: OomLimit | None = None
@@ -43,6 +48,10 @@ class MemoryWatch:
         return MemoryReport(
             timeline=str(self._timeline),
             tmpfs_mb=self._tmpfs_mb,
+            swap_mb=self._swap_mb,
+            sampled_s=self._age,
+            stalled_s=self._stalled_s,
+            stalled_at_limit=self._stalled_at_limit,
             oom_kills=self.ledger.kills,
             oom_limits=self.ledger.limits,
             recent_oom_limit=self._limit_before_end,
@@ -103,12 +112,22 @@ class MemoryWatch:
         return self.ledger.observe(self._counts.read(), now)
 
     def _sample(self, age: float, new_kills: int) -> None:
-        used, in_tmpfs = self._cgroup.job.memory_use()
-        # The kernel batches these statistics, so their sum can overshoot the limit.
-        used_mb = -(-used // MB)
-        self._timeline.add(age, min(used_mb, self._cgroup.limit_mb or used_mb))
+        use, limit_mb = self._cgroup.job.memory_use(), self._cgroup.limit_mb
+        last, self._last_use, self._age = self._last_use, use, age
         if new_kills:
-            self._tmpfs_mb = max(self._tmpfs_mb, in_tmpfs // MB)
+            self._tmpfs_mb = max(self._tmpfs_mb, use.tmpfs // MB)
+        if (
+            use.anonymous or use.swap
+        ):  # Otherwise the job has gone, and there is nothing to measure.
+            # The kernel batches these statistics, so their sum can overshoot the limit.
+            resident_mb, swap_mb = -(-use.unreclaimable // MB), use.swap // MB
+            self._timeline.add(age, min(resident_mb, limit_mb or resident_mb) + swap_mb)
+            self._swap_mb = max(self._swap_mb, swap_mb)
+        # A job that streams files also waits for reclaim, but it does not fault pages back in.
+        if use.major_faults > last.major_faults and use.refaults > last.refaults:
+            self._stalled_s += max(0.0, use.stalled_s - last.stalled_s)
+            filled_mb = (use.unreclaimable + use.cache) / MB
+            self._stalled_at_limit |= filled_mb > _NEARLY_FULL * (limit_mb or math.inf)
 
     def _largest_vanished(self) -> str:
         """Where a victim's own parent reaps it, the best guess is the largest that has gone.

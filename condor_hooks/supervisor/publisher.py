@@ -1,7 +1,7 @@
 """Putting a run's state and verdict into the job ad.
 
-Until the job has ended or has been told to stop, every update is a delayed one. An immediate update
-blocks the starter until the schedd has answered, and a blocked starter cannot signal its job.
+An immediate update blocks the starter until the schedd has answered, and a blocked starter cannot
+signal its job. So a running job gets one only when it is in trouble, and only a few.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from condor_hooks.condor.ads import Value
 from condor_hooks.condor.chirp import ChirpError
 from condor_hooks.verdict.decide import Verdict
 
+_MOST_URGENT_UPDATES = 12
 _Update = TypeVar("_Update")
 
 
@@ -31,11 +32,15 @@ class Publisher:
         }
         self._latest: dict[str, Value] = {}
         self._in_queue: dict[str, Value] = {}
+        self._urgent_updates = 0
 
-    def publish_progress(self, running: Verdict) -> None:
+    def publish_progress(self, running: Verdict, is_urgent: bool = False) -> None:
         """This also clears what the last run left."""
         self._update({attributes.RUN: None, **attributes.of_verdict(running), **self._about_run})
         self.repeat()
+        if is_urgent and self._urgent_updates < _MOST_URGENT_UPDATES:
+            self._urgent_updates += 1
+            self.send_now()
 
     def publish_verdict(self, verdict: Verdict, is_final: bool) -> tuple[bool, bool]:
         """Returns whether the starter has taken the verdict, and whether the queue has it."""
@@ -44,7 +49,7 @@ class Publisher:
             self._try(self._context.chirp.log_event, verdict.event_text)
         values = attributes.of_verdict(verdict)
         self._update({**self._about_run, **values, attributes.RUN: self._context.run})
-        return self.repeat(), verdict.needs_immediate_update and self._send_now()
+        return self.repeat(), verdict.needs_immediate_update and self.send_now()
 
     def publish_error(self, error: str) -> None:
         self._try(self._context.chirp.set_delayed, {"ChirpSupervisorError": error})
@@ -61,9 +66,10 @@ class Publisher:
             if value is not None or name in self._latest or name in self._context.job
         }
 
-    def _send_now(self) -> bool:
+    def send_now(self) -> bool:
+        """Returns whether the queue has everything."""
         news = dict(item for item in self._latest.items() if item not in self._in_queue.items())
-        if not self._can_update_now or not self._try(self._context.chirp.set_now, news):
+        if not self._can_update_now or (news and not self._try(self._context.chirp.set_now, news)):
             return False
         self._in_queue.update(news)
         return True

@@ -13,18 +13,13 @@ from condor_hooks.isolation.job import Job
 from condor_hooks.kernel import libc
 from condor_hooks.supervisor import ending
 from condor_hooks.supervisor.background import Background
+from condor_hooks.supervisor.observer import Observer
 from condor_hooks.supervisor.publisher import Publisher
 from condor_hooks.supervisor.servicelink import ServiceLink
 from condor_hooks.supervisor.starter import Starter
 from condor_hooks.supervisor.supervision import Event, Supervision
 from condor_hooks.verdict.decide import Verdict, decide
-from condor_hooks.verdict.observations import (
-    Observations,
-    Policy,
-    ServiceReport,
-    Slot,
-    SupervisorReport,
-)
+from condor_hooks.verdict.observations import Policy, SupervisorReport
 from condor_hooks.verdict.words import Action
 
 _CHECKPOINT_NOTE = "checkpoint "  # followed by the memory timeline so far
@@ -33,7 +28,7 @@ _PROGRESS_EVERY_S = 60.0
 
 
 class Run:
-    """While the job runs, only the background thread uses the publisher and the service."""
+    """While the job runs, only the background thread uses the observer and the publisher."""
 
     def __init__(
         self, context: JobContext, settings: Settings, service: ServiceLink, job: Job
@@ -44,21 +39,22 @@ class Run:
         self._job = job
         self._starter = Starter(context)
         self._history = attributes.earlier_runs(context.job, context.machine)
-        self._slot = Slot(
-            context.machine.integer("Memory"), job.cgroup.limit_mb if job.cgroup else None
-        )
+        self._observer = Observer(context, settings, service, job)
         self._publisher = Publisher(
             context,
             isolation=job.isolation("managed" if context.installation.is_managed else "nested"),
             is_guarded=job.cgroup is not None and not settings.observe_only,
         )
-        self._has_idle_thread = False
+        self._has_idle_thread = self._has_hurried = False
         self._next_progress = 0.0
+        self._troubles: tuple[object, ...] = ()
+        self._has_lost_processes = False
 
     def supervise(self) -> int:
         """Returns the wait status to end with."""
         # The service takes our second thread for the idle one: see service/exitgate.py.
         self._has_idle_thread = self._context.installation.has_service and libc.start_idle_thread()
+        self._observer.start_watching()
         background = Background()
         supervision = Supervision(
             self._job, self._settings, self._starter, self._earlier_timeline()
@@ -67,6 +63,8 @@ class Run:
         for event in supervision.follow_job():
             if event is Event.STOP_REQUESTED:
                 background.do(partial(self._announce_eviction, supervision.report()))
+            elif event is Event.PROCESS_LOST:
+                background.do(partial(self._on_lost_process, supervision.report()))
             elif not background.is_behind:
                 background.do(partial(self._on_tick, supervision.report()))
         if self._starter.is_gone():
@@ -76,7 +74,8 @@ class Run:
 
         ending.hand_over_core_file(self._job)
         report = supervision.report()
-        verdict = self._decide(report, self._service.report_on(report))
+        self._observer.ask_service(report)
+        verdict = self._decide(report)
         if verdict.is_checkpoint:
             self._context.leave_note(_CHECKPOINT_NOTE + verdict.findings.memory.timeline)
             going_on = SupervisorReport(is_running=True, memory=report.memory)
@@ -95,7 +94,7 @@ class Run:
         verdict = self._decide(report)
         return self._publish(verdict) and self._wait_for_startd(verdict)
 
-    def _decide(self, report: SupervisorReport, service: ServiceReport | None = None) -> Verdict:
+    def _decide(self, report: SupervisorReport) -> Verdict:
         had_oom = (
             not report.is_running and report.memory is not None and report.memory.oom_kills > 0
         )
@@ -108,7 +107,7 @@ class Run:
             checkpoint_needs_signal=not self._context.job.flag("WantFTOnCheckpoint"),
             notes=self._settings.notes,
         )
-        return decide(Observations(report, service, slot=self._slot), policy, self._history)
+        return decide(self._observer.observations(report), policy, self._history)
 
     def _earlier_timeline(self) -> str:
         note = self._context.note()
@@ -125,17 +124,35 @@ class Run:
             self._job, self._settings, self._history, self._has_idle_thread, is_late=not is_first
         )
         self._history = self._history.corrected_by(corrections)
-        if time.monotonic() >= self._next_progress:
-            self._next_progress = time.monotonic() + _PROGRESS_EVERY_S * (not is_first)
-            if report.stop_signal is None:
-                self._publisher.publish_progress(self._decide(report))
-            else:
-                self._publisher.repeat()
+        is_due = time.monotonic() >= self._next_progress
+        if is_due and not is_first:
+            self._next_progress = time.monotonic() + _PROGRESS_EVERY_S
+            if self._has_lost_processes:
+                self._observer.ask_service(report)  # It signals only the first few.
+        self._publish_progress(report, is_due)
+
+    def _on_lost_process(self, report: SupervisorReport) -> None:
+        self._has_lost_processes = True
+        self._observer.ask_service(report)
+        self._publish_progress(report, is_due=False)
+
+    def _publish_progress(self, report: SupervisorReport, is_due: bool) -> None:
+        if report.stop_signal is not None:
+            self._publisher.repeat()  # the eviction's verdict
+            return
+        running = self._decide(report)
+        is_news, self._troubles = running.troubles != self._troubles, running.troubles
+        if is_news or is_due:
+            self._service.say_stall(running.findings.stall)
+            self._publisher.publish_progress(running, is_urgent=is_news)
 
     def _announce_eviction(self, report: SupervisorReport) -> None:
         """This cannot wait: a job that outstays its grace period is killed together with us."""
         self._publisher.publish_verdict(self._decide(report), is_final=False)
         self._service.say_verdict_is_given()
+        self._observer.ask_why_stopped()
+        self._observer.ask_service(report)
+        self._publisher.publish_verdict(self._decide(report), is_final=False)
 
     def _publish(self, verdict: Verdict) -> bool:
         """Returns whether the verdict is on its way to the startd."""
@@ -145,8 +162,11 @@ class Run:
         if not is_delayed:
             self._context.warn(f"{verdict.exit_class}: {verdict.reason}")
         # The service's way to the startd is faster, but a hold would drop the delayed values.
-        may_hurry = verdict.action is not Action.NONE and (is_in_queue or not is_delayed)
-        return (may_hurry and self._service.ask_startd_for(verdict)) or is_delayed
+        self._has_hurried = (is_in_queue or not is_delayed) and self._hurry(verdict)
+        return self._has_hurried or is_delayed
+
+    def _hurry(self, verdict: Verdict) -> bool:
+        return verdict.action is not Action.NONE and self._service.ask_startd_for(verdict)
 
     def _wait_for_startd(self, verdict: Verdict) -> bool:
         """Returns whether the startd has had the starter stop the job."""
@@ -155,7 +175,10 @@ class Run:
         while (left := deadline - time.monotonic()) > 0:
             if self._starter.wait_for_stop(min(left, _REPEAT_VERDICT_EVERY_S)):
                 return True
-            self._publisher.repeat()  # An update made while the shadow is away is not made again.
+            # An update made while the shadow is away, or the schedd too slow, is not made again.
+            self._publisher.repeat()
+            if not self._has_hurried:
+                self._has_hurried = self._publisher.send_now() and self._hurry(verdict)
         error = f"the startd did not {verdict.action} the job in {wait_s} s"
         self._context.warn(f"{error}; has a later config file replaced PREEMPT or WANT_HOLD?")
         self._publisher.publish_error(error)

@@ -13,7 +13,7 @@ from condor_hooks.isolation.job import Job, NotIsolated
 from condor_hooks.kernel.cgroups import Cgroup
 from condor_hooks.verdict.decide import Verdict
 from condor_hooks.verdict.history import History
-from condor_hooks.verdict.observations import ServiceReport, SupervisorReport
+from condor_hooks.verdict.observations import ServiceReport, Stall, SupervisorReport
 
 _PLACEMENT_DEADLINE_S = 90.0  # In `managed` the service must first hear from the startd.
 
@@ -23,6 +23,7 @@ class ServiceLink:
         self._context = context
         self._has_service = context.installation.has_service
         self._introduced_to = 0  # the start time of the service that knows the job
+        self._has_told_of_stall = False
 
     def register(self, settings: Settings) -> tuple[Cgroup, int | None] | None:
         """In `managed`, returns the slot's cgroup, which we are now in, and the job's limit."""
@@ -64,6 +65,7 @@ class ServiceLink:
                 Tag=job.cgroup.tag if job.cgroup else None,
                 LimitMB=job.cgroup.limit_mb if job.cgroup else None,
                 Late=is_late,
+                WantsNotices=True,
                 HasIdleThread=has_idle_thread,
                 CanUpdateNow=attributes.can_update_now(context.job),
                 OomPolicy=settings.oom_policy,
@@ -85,6 +87,13 @@ class ServiceLink:
         status = ours.wait_status or 0
         signal = os.WTERMSIG(status) if os.WIFSIGNALED(status) else None
         return requests.ask_for_report(signal, ours.memory.oom_kills if ours.memory else None)
+
+    def say_stall(self, stall: Stall | None) -> None:
+        """For the machine ad."""
+        if self._introduced_to and (stall or self._has_told_of_stall):
+            self._has_told_of_stall = stall is not None
+            with suppress(ServiceError):
+                requests.ask("stalled", On=stall.waits_on if stall else "")
 
     def say_verdict_is_given(self) -> None:
         """Otherwise the service would replace it with its own, should we now die by SIGKILL."""

@@ -45,7 +45,8 @@ def _summary(verdict: Verdict, job: Job, limit_mb: int | None, as_json: bool) ->
         return json.dumps(values) + "\n"
     lines = [f"{verdict.exit_class}: {verdict.reason}", *verdict.findings.supervisor.unkillable]
     if job.cgroup:
-        lines.append(f"peak memory {verdict.peak_mb} MB; {isolation}")
+        peak = "not measured" if verdict.peak_mb is None else f"{verdict.peak_mb} MB"
+        lines.append(f"peak memory {peak}; {isolation}")
     else:
         unapplied = f" and the limit of {limit_mb} MB was not applied" if limit_mb else ""
         lines.append(f"memory was not watched{unapplied}; {isolation}")

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
+from condor_hooks.agreements import requests
 from condor_hooks.agreements.settings import Settings, SignalTarget
 from condor_hooks.isolation.job import Job, explain_exec_error
 from condor_hooks.kernel import libc, procfs
@@ -34,6 +35,7 @@ _NEVER_FATAL = (signal.SIGCONT, signal.SIGWINCH, signal.SIGURG)
 class Event(Enum):
     TICK = auto()
     STOP_REQUESTED = auto()
+    PROCESS_LOST = auto()
 
 
 class _Signaller(NamedTuple):
@@ -71,6 +73,7 @@ class Supervision:
         self._stop_signal: int | None = None
         self._starter_has_signalled = False
 
+        self._was_told_of_oom_daemon = False
         self._is_killing = False
         self._wait_status: int | None = None
         self._strays: tuple[str, ...] = ()
@@ -95,7 +98,8 @@ class Supervision:
 
     def _must_kill_job(self) -> bool:
         limits = self._memory.ledger.limits if self._memory else frozenset()
-        return self._parent.is_gone() or oom_ends_job(limits, self._settings.oom_policy)
+        is_over = oom_ends_job(limits, self._was_told_of_oom_daemon, self._settings.oom_policy)
+        return is_over or self._parent.is_gone()
 
     def _grace_is_over(self) -> bool:
         waited = time.monotonic() - self._signalled_at
@@ -159,6 +163,12 @@ class Supervision:
         number = received.number
         if number == signal.SIGCHLD or received.sender_pid == os.getpid():
             return
+        if number in requests.NOTICES and received.sender_uid == 0:
+            if number == requests.LOST_PROCESS_SIGNAL:
+                self._events.append(Event.PROCESS_LOST)
+            elif not self._settings.observe_only and self._job.status is None:
+                self._was_told_of_oom_daemon = True
+            return
         if received.code > 0:
             # The kernel sent it, as for a terminal's Ctrl-C. The job's process group has had it.
             self._senders[number] = _Signaller(Origin.OUTSIDE, "the terminal")
@@ -219,6 +229,7 @@ class Supervision:
             starter_has_signalled=self._starter_has_signalled,
             is_pid_1=os.getpid() == 1,
             memory=self._memory.report() if self._memory else None,
+            was_told_of_oom_daemon=self._was_told_of_oom_daemon,
             sigkills_reaped=job.sigkills_reaped,
             largest_sigkilled=job.largest_sigkilled[1],
             strays=self._strays,

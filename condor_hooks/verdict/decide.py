@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from condor_hooks.verdict import reasons, rules
+from condor_hooks.verdict import causes, reasons, rules
 from condor_hooks.verdict.findings import Findings, weigh
 from condor_hooks.verdict.history import History
 from condor_hooks.verdict.observations import Observations, Policy
-from condor_hooks.verdict.words import Action, ExitClass, Origin
+from condor_hooks.verdict.words import Action, ExitCause, ExitClass, Origin
 
 # After these the starter reports the job's exit, which carries the delayed chirp values with it.
 _NORMAL_EXITS = (ExitClass.EXITED, ExitClass.STRAY_PROCESSES, ExitClass.CRASHED)
@@ -17,6 +17,7 @@ _NORMAL_EXITS = (ExitClass.EXITED, ExitClass.STRAY_PROCESSES, ExitClass.CRASHED)
 @dataclass(frozen=True)
 class Verdict:
     exit_class: ExitClass
+    cause: ExitCause | None
     is_verified: bool
     reason: str
     action: Action
@@ -29,6 +30,9 @@ class Verdict:
     findings: Findings
 
     # For the supervisor:
+    troubles: tuple[
+        object, ...
+    ]  # When a running job's change, the queue should hear of it at once.
     is_checkpoint: bool  # The run goes on, so nothing above is published.
     wait_status: int
     needs_immediate_update: bool  # HTCondor may drop the delayed one.
@@ -54,25 +58,36 @@ def decide(seen: Observations, policy: Policy, earlier_runs: History) -> Verdict
         action = Action.NONE
     subcode = rules.MEMORY_HOLD_SUBCODE if own_oom else supervisor.exec_errno
 
-    killer = f.sender or f.service.oom_daemon
+    fatal = rules.fatal_signal(exit_class, f)
+    killer = f.oom.daemon or (fatal.sender if fatal else None) or f.service.oom_daemon
+    # A missing output file has the job held, and a hold drops the delayed values.
+    will_be_held = seen.lacks_output_file
     # PID 1 cannot finish exiting before every process in its namespace has.
     exits_now = exit_class in _NORMAL_EXITS and not (supervisor.is_pid_1 and supervisor.unkillable)
+    troubles = (
+        f.service.lost,
+        f.stall,
+        f.stall_percent and "starving",
+        f.full_disk and "disk full",
+    )
     return Verdict(
         exit_class=exit_class,
+        cause=causes.exit_cause(exit_class, f, fatal.signal if fatal else None),
         is_verified=rules.is_verified(exit_class, f),
         reason=" ".join([reasons.reason(exit_class, f, action, capped), *policy.notes]),
         action=action,
         hold_subcode=subcode if action is Action.HOLD else None,
         history=earlier_runs.ending_with(exit_class),
-        peak_mb=(own_oom and f.slot.limit_mb) or f.peak_mb,
+        peak_mb=max(f.slot.limit_mb, f.peak_mb or 0) if own_oom and f.slot.limit_mb else f.peak_mb,
         suggested_mb=rules.suggested_memory_mb(exit_class, f),
-        kill_signal=f.signal or f.stop_signal or None,
+        kill_signal=fatal.signal if fatal else None,
         killed_by=killer.description if killer and killer.origin is not Origin.KERNEL else "",
         findings=f,
+        troubles=tuple(filter(None, troubles)),
         is_checkpoint=rules.is_checkpoint(exit_class, f, policy),
         wait_status=int(rules.wait_status(exit_class, f, policy)),
         needs_immediate_update=bool(
-            not exits_now or f.oom.kills or supervisor.starter_has_signalled
+            will_be_held or not exits_now or f.oom.kills or supervisor.starter_has_signalled
         ),
         starter_can_hold=own_oom and action is Action.HOLD and policy.starter_holds_on_oom,
     )

@@ -12,16 +12,22 @@ from signal import SIGKILL
 
 from condor_hooks.verdict import timeline
 from condor_hooks.verdict.observations import (
+    FullDisk,
+    LostProcess,
     MemoryReport,
     Observations,
     Policy,
     Sender,
     ServiceReport,
     Slot,
+    Stall,
     StarterReport,
+    StopReport,
     SupervisorReport,
 )
 from condor_hooks.verdict.words import OomLimit, OomPolicy, Origin
+
+_LEAST_STALL_S, _LEAST_STALL_PERCENT = 3, 10  # Any job at its limit waits now and then.
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,13 @@ class Findings:
     sender: Sender | None
     stop_signal: int | None  # 0 if HTCondor stopped the job with an unknown signal
     oom: Oom
+    killed_process: LostProcess | None  # the first that a signal from outside ended
+    crashed_process: LostProcess | None  # the first that died of a fault
     peak_mb: int | None
+    stall_percent: int | None
+    full_disk: FullDisk | None
+    stall: Stall | None
+    stop: StopReport
     supervisor_was_lost: bool
     supervisor: SupervisorReport
     memory: MemoryReport
@@ -56,9 +68,10 @@ class Findings:
         return self.sender.origin if self.sender else None
 
 
-def oom_ends_job(limits: frozenset[OomLimit], on_oom: OomPolicy) -> bool:
-    """Whether the supervisor kills the rest of a job once the kernel has killed at these limits."""
-    return on_oom is not OomPolicy.CONTINUE and bool(limits - {OomLimit.INNER})
+def oom_ends_job(limits: frozenset[OomLimit], by_daemon: bool, on_oom: OomPolicy) -> bool:
+    """Whether the supervisor kills the rest of a job once the kernel has killed at these limits,
+    or an OOM daemon has killed."""
+    return on_oom is not OomPolicy.CONTINUE and (by_daemon or bool(limits - {OomLimit.INNER}))
 
 
 def _oom_limits(memory: MemoryReport, service: ServiceReport) -> frozenset[OomLimit]:
@@ -92,7 +105,7 @@ def _oom(
     memory = supervisor.memory or MemoryReport()
     limits = _oom_limits(memory, service)
     main_limit = _main_oom_limit(signal, limits, memory, service)
-    ended_job = oom_ends_job(memory.oom_limits, on_oom)
+    ended_job = oom_ends_job(memory.oom_limits, False, on_oom)
     kills = memory.oom_kills if supervisor.memory else None
     if ended_job and supervisor.sigkills_reaped:
         # When the kernel kills a whole cgroup, it counts the first victim twice.
@@ -101,6 +114,10 @@ def _oom(
     by_daemon = (
         service.sender if service.sender and service.sender.origin is Origin.OOM_DAEMON else None
     )
+    unnamed = (
+        Sender(Origin.OOM_DAEMON, "an OOM daemon") if supervisor.was_told_of_oom_daemon else None
+    )
+    daemons_victims = (p.name for p in service.lost if p.sender == service.oom_daemon and p.sender)
     continues = on_oom is OomPolicy.CONTINUE
     fatal_limits = frozenset(filter(None, [main_limit])) if continues else limits
     rests_on_main = continues or (main_limit is OomLimit.INNER and limits == {OomLimit.INNER})
@@ -110,8 +127,11 @@ def _oom(
         fatal_limits=fatal_limits,
         main_limit=main_limit,
         is_guess=rests_on_main and main_limit is not None and not service.main_is_oom_victim,
-        victim=service.first_oom_victim or memory.vanished_process or largest,
-        daemon=by_daemon or (None if continues else service.oom_daemon),
+        victim=service.first_oom_victim
+        or next(daemons_victims, "")
+        or memory.vanished_process
+        or largest,
+        daemon=by_daemon or (None if continues else service.oom_daemon or unnamed),
     )
 
 
@@ -120,7 +140,8 @@ def _ending(supervisor: SupervisorReport, on_oom: OomPolicy) -> tuple[int | None
     status = supervisor.wait_status
     if supervisor.is_running:
         return None, None
-    if supervisor.memory and oom_ends_job(supervisor.memory.oom_limits, on_oom):
+    limits = supervisor.memory.oom_limits if supervisor.memory else frozenset()
+    if oom_ends_job(limits, supervisor.was_told_of_oom_daemon, on_oom):
         return None, SIGKILL.value  # even if a script has outlived its worker and exited 0
     if status is None or supervisor.exec_errno:
         return None, None
@@ -140,6 +161,13 @@ def _ending_without_supervisor(
     return (signal if is_explained else None), None
 
 
+def _stall_percent(memory: MemoryReport) -> int | None:
+    if memory.stalled_s < _LEAST_STALL_S:
+        return None
+    percent = round(100 * memory.stalled_s / max(memory.sampled_s, memory.stalled_s))
+    return percent if percent >= _LEAST_STALL_PERCENT else None
+
+
 def weigh(seen: Observations, policy: Policy) -> Findings:
     supervisor, service = seen.supervisor or SupervisorReport(), seen.service or ServiceReport()
     memory = supervisor.memory or MemoryReport()
@@ -147,12 +175,20 @@ def weigh(seen: Observations, policy: Policy) -> Findings:
     stop_signal = supervisor.stop_signal
     if seen.starter:
         signal, stop_signal = _ending_without_supervisor(seen.starter, service)
+    killed = (p for p in service.lost if p.sender and p.sender.origin is Origin.OUTSIDE)
     return Findings(
         exit_code=exit_code,
         signal=signal,
         sender=(service.sender or supervisor.sender) if signal else None,
         stop_signal=stop_signal,
         oom=_oom(signal, supervisor, service, policy.on_oom),
+        killed_process=next(killed, None),
+        crashed_process=next((p for p in service.lost if p.sender is None), None),
+        stall_percent=_stall_percent(memory),
+        full_disk=seen.full_disk,
+        # A job that has gone on to exit was not stalled in the end.
+        stall=seen.stall if exit_code is None or stop_signal else None,
+        stop=seen.stop or StopReport(),
         peak_mb=max(timeline.parse(memory.timeline)[1], default=None),
         supervisor_was_lost=seen.supervisor is None,
         supervisor=supervisor,

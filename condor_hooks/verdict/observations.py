@@ -6,14 +6,47 @@ None always means that something is unknown or did not happen, never zero.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from condor_hooks.verdict.words import OomLimit, OomPolicy, Origin
 
 
-@dataclass(frozen=True)
-class Sender:
+class Sender(NamedTuple):
     origin: Origin
     description: str
+
+
+class LostProcess(NamedTuple):
+    """A process other than the main one that died of a fault or of a signal from outside."""
+
+    name: str
+    signal: int
+    sender: Sender | None = None  # None for a fault
+
+
+class FullDisk(NamedTuple):
+    """The file system of the job's sandbox has been full."""
+
+    seconds_ago: float
+    used_mb: int  # by the sandbox, at least
+
+
+class Stall(NamedTuple):
+    """The job has made no progress for a long time, and one of its threads waits in the kernel."""
+
+    since: int
+    waits_on: str  # a mount point, or else a function of the kernel
+
+
+class StopReport(NamedTuple):
+    """What the shadow and the startd said when the starter asked the job to stop."""
+
+    hold_code: int | None = None  # These two are set only by a policy that the shadow evaluates.
+    is_removed: bool = False
+    is_past_allowed_duration: bool = False
+    schedd_has_asked: bool | None = None  # False if it was the startd's own decision
+    is_draining: bool = False
+    has_successor: bool = False  # Another claim waits for the slot.
 
 
 @dataclass(frozen=True)
@@ -22,6 +55,10 @@ class MemoryReport:
 
     timeline: str = ""
     tmpfs_mb: int = 0  # when the kernel killed
+    swap_mb: int = 0  # the most; the timeline includes it
+    sampled_s: float = 0.0
+    stalled_s: float = 0.0  # of that time, in which the whole job waited for evicted pages
+    stalled_at_limit: bool = False
     oom_kills: int = 0
     oom_limits: frozenset[OomLimit] = frozenset()
     # The limit behind a kill that was counted in the seconds before the main process ended.
@@ -42,6 +79,7 @@ class SupervisorReport:
     starter_has_signalled: bool = False  # to stop the job, or to ask for a checkpoint
     is_pid_1: bool = False  # in the starter's PID namespace
     memory: MemoryReport | None = None
+    was_told_of_oom_daemon: bool = False  # by the service
     sigkills_reaped: int = 0
     largest_sigkilled: str = ""
     strays: tuple[str, ...] = ()
@@ -55,7 +93,12 @@ class ServiceReport:
     error: str = ""  # why the service could not be asked
     blind_spots: str = ""
     sender: Sender | None = None  # of the signal that ended the main process
-    oom_daemon: Sender | None = None  # It signalled some process of the job.
+    oom_daemon: Sender | None = None  # It signalled a process of the job, which then ended.
+    saw_every_process: bool = False
+    lost: tuple[LostProcess, ...] = ()  # the first few of each kind
+    lost_count: int = 0
+    startd_is_shutting_down: bool = False
+    oom_was_confined: bool = False  # to a cpuset or to some NUMA nodes
     oom_kills: int = 0
     oom_limits: frozenset[OomLimit] = frozenset()
     first_oom_victim: str = ""
@@ -76,6 +119,8 @@ class StarterReport:
 class Slot:
     memory_mb: int | None = None
     limit_mb: int | None = None  # of the job's cgroup
+    disk_mb: int | None = None  # that the job has asked for
+    microarch: str = ""
 
 
 @dataclass(frozen=True)
@@ -84,6 +129,10 @@ class Observations:
     service: ServiceReport | None = None  # None on a node without the service
     starter: StarterReport | None = None  # only where there is no report from the supervisor
     slot: Slot = Slot()
+    full_disk: FullDisk | None = None
+    stall: Stall | None = None
+    stop: StopReport | None = None
+    lacks_output_file: bool = False  # one that the job was to send back
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from signal import SIGKILL
+from signal import SIGKILL, SIGSYS
 
 from condor_hooks.verdict import timeline
 from condor_hooks.verdict.findings import Findings
-from condor_hooks.verdict.observations import Policy
+from condor_hooks.verdict.observations import LostProcess, Policy
 from condor_hooks.verdict.signalnames import is_fault
 from condor_hooks.verdict.words import Action, ExitClass, OomLimit, OomPolicy, Origin
 
@@ -21,10 +21,20 @@ _SHORTAGES = {OomLimit.PARENT, OomLimit.NODE, OomLimit.OUTSIDE}
 _EXIT_137 = (128 + SIGKILL) << 8  # as a wait status
 
 
-def _killed_from_outside(f: Findings) -> bool:
+def main_was_killed_from_outside(f: Findings) -> bool:
     if f.signal is None or f.oom.main_limit is OomLimit.INNER:
         return False
     return f.origin is Origin.OUTSIDE if f.sender else not is_fault(f.signal)
+
+
+def _has_ended(f: Findings) -> bool:
+    return f.exit_code is not None or f.signal is not None
+
+
+def unseen_signal(f: Findings) -> int | None:
+    """A shell exits with 128+N after signal N has ended its program. Only the service can tell."""
+    number = (f.exit_code or 0) - 128
+    return number if 0 < number <= SIGSYS and not f.service.saw_every_process else None
 
 
 # The first match wins. Memory leads, since a script can lose its worker and still exit 0.
@@ -33,8 +43,11 @@ RULES: tuple[tuple[ExitClass, Callable[[Findings], object]], ...] = (
     (ExitClass.OUT_OF_MEMORY, lambda f: OomLimit.OWN in f.oom.fatal_limits),
     (ExitClass.NODE_OUT_OF_MEMORY, lambda f: f.oom.daemon or f.oom.fatal_limits & _SHORTAGES),
     (ExitClass.EVICTED, lambda f: f.stop_signal is not None or f.origin is Origin.HTCONDOR),
-    (ExitClass.EXTERNAL_KILL, _killed_from_outside),
-    (ExitClass.CRASHED, lambda f: f.signal is not None),
+    (
+        ExitClass.EXTERNAL_KILL,
+        lambda f: main_was_killed_from_outside(f) or (f.killed_process and _has_ended(f)),
+    ),
+    (ExitClass.CRASHED, lambda f: f.signal or (f.crashed_process and f.exit_code)),
     (ExitClass.STRAY_PROCESSES, lambda f: f.exit_code is not None and f.supervisor.strays),
     (ExitClass.EXITED, lambda f: f.exit_code is not None),
     (ExitClass.START_FAILED, lambda f: f.supervisor.exec_errno),
@@ -61,7 +74,9 @@ def is_checkpoint(exit_class: ExitClass, f: Findings, policy: Policy) -> bool:
 
 def is_verified(exit_class: ExitClass, f: Findings) -> bool:
     if exit_class is ExitClass.EXTERNAL_KILL:
-        return f.sender is not None
+        return f.sender is not None or f.killed_process is not None
+    if exit_class in (ExitClass.EXITED, ExitClass.STRAY_PROCESSES):
+        return not unseen_signal(f)
     if exit_class is ExitClass.EVICTED:
         return not f.supervisor.is_pid_1  # To PID 1, every outside sender looks like the starter.
     return exit_class is not ExitClass.UNKNOWN and not f.oom.is_guess
@@ -81,7 +96,7 @@ def wanted_action(exit_class: ExitClass, f: Findings, policy: Policy) -> Action:
         return Action.NONE if policy.on_oom is OomPolicy.REPORT else Action.HOLD
     if exit_class is ExitClass.NODE_OUT_OF_MEMORY and not f.oom.is_guess:
         return Action.REQUEUE
-    if exit_class is ExitClass.EXTERNAL_KILL and policy.requeue_on_kill:
+    if exit_class is ExitClass.EXTERNAL_KILL and policy.requeue_on_kill and f.exit_code != 0:
         return Action.REQUEUE
     return Action.NONE
 
@@ -96,14 +111,25 @@ def wait_status(exit_class: ExitClass, f: Findings, policy: Policy) -> int:
     return _EXIT_137 if exit_class in MEMORY_CLASSES or would_be_held else status
 
 
+def fatal_signal(exit_class: ExitClass, f: Findings) -> LostProcess | None:
+    """The signal that the class rests on, and its sender. The main process has no name."""
+    if exit_class is ExitClass.EXTERNAL_KILL and not main_was_killed_from_outside(f):
+        return f.killed_process
+    if exit_class is ExitClass.CRASHED and not f.signal:
+        return f.crashed_process
+    number = f.signal or f.stop_signal
+    return LostProcess("", number, f.sender) if number else None
+
+
 def suggested_memory_mb(exit_class: ExitClass, f: Findings) -> int | None:
-    """After an OOM the need is unknown, so twice the request. Otherwise the peak and a fifth."""
-    if exit_class is ExitClass.OUT_OF_MEMORY:
-        request = f.slot.memory_mb or f.slot.limit_mb
-        return 2 * request if request else None
+    """The peak and a fifth. After an OOM or while starving, the need is unknown, so at least twice
+    the request."""
+    request = f.slot.memory_mb or f.slot.limit_mb or 0
+    enough = 0 if f.peak_mb is None else max(1, -(-f.peak_mb * 12 // 320)) * 32
+    if exit_class is ExitClass.OUT_OF_MEMORY or (f.stall_percent and f.memory.stalled_at_limit):
+        return max(2 * request, enough if f.memory.swap_mb else 0) or None
     if f.peak_mb is None:
         return None
-    enough = max(1, -(-f.peak_mb * 12 // 320)) * 32
     finished = exit_class in (ExitClass.EXITED, ExitClass.STRAY_PROCESSES) and not f.oom.kills
     span, points = timeline.parse(f.memory.timeline)
     # Neither a run that was cut short nor a handful of samples shows that less would do.

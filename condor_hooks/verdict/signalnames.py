@@ -32,3 +32,8 @@ def fault_meaning(number: int) -> str:
 
 def is_fault(number: int) -> bool:
     return signal_name(number) in _FAULTS
+
+
+def is_crash(number: int) -> bool:
+    """Scripts end their helpers with closed pipes and timers all the time."""
+    return is_fault(number) and number not in (signal.SIGPIPE, signal.SIGALRM)

@@ -54,3 +54,26 @@ class Origin(StrEnum):
     HTCONDOR = "htcondor"
     OOM_DAEMON = "oom-daemon"
     OUTSIDE = "outside"
+
+
+class ExitCause(StrEnum):
+    """ChirpExitCause, which is finer than the class."""
+
+    DISK_FULL = "disk-full"
+    HUNG_MOUNT = "hung-mount"
+    STALLED = "stalled"
+    MEMORY_STARVED = "memory-starved"
+    OOM_DAEMON = "oom-daemon"
+    CPUSET_OOM = "cpuset-oom"
+    RUNTIME_LIMIT = "runtime-limit"
+    HELD = "held"
+    REMOVED = "removed"
+    SCHEDD_REQUEST = "schedd-request"
+    DRAINED = "drained"
+    PREEMPTED = "preempted"
+    SHUTDOWN = "shutdown"
+    ILLEGAL_INSTRUCTION = "illegal-instruction"
+    SEGFAULT = "segfault"
+    BUS_ERROR = "bus-error"
+    ABORT = "abort"
+    ARITHMETIC_FAULT = "arithmetic-fault"

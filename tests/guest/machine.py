@@ -15,11 +15,14 @@ DEADLINE_S = int(os.environ.get("CONDOR_HOOKS_DEADLINE", "400"))
 
 def wait_for(probe, what, seconds=DEADLINE_S, pause=1):
     deadline = time.monotonic() + seconds
-    while not (found := probe()):
+    while True:
+        began = time.monotonic()
+        if found := probe():
+            return found
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {seconds} s for {what}")
-        time.sleep(pause)
-    return found
+        # A probe that runs programs in the guest must not take the CPU from what it waits for.
+        time.sleep(max(pause, min(2 * (time.monotonic() - began), 5)))
 
 
 class Guest:

@@ -220,6 +220,12 @@ class Pool:
         finally:
             self.sh(f"mv {path}.away {path}")
 
+    def program(self, name, script):
+        """A script for root to run, which the kernel knows by this name."""
+        path = f"{self.new_folder()}/{name}"
+        self.guest.write(path, f"#!/bin/sh\n{script}\n", "alice", 0o755)
+        return path
+
     def new_folder(self, user="alice"):
         return f"/home/{user}/case{next(self._numbers)}"
 
@@ -343,6 +349,9 @@ class Job:
             family += [row[0] for row in rows if row[1] == parent]
             found.setdefault(next(row[2] for row in rows if row[0] == parent), int(parent))
         return found
+
+    def kill(self, process, number=9, by="nightly-tidy"):
+        self.pool.sh(self.pool.program(by, f"kill -{number} {self.pids()[process]}"))
 
     def cgroup(self):
         return self.pool.cgroup_of(self.pids()["job.sh"])

@@ -46,7 +46,8 @@ def test_clean_exit(pool):
 @on(*MAIN, "managed-hybrid")
 def test_exit_137_is_no_kill(pool):
     ad = pool.submit("exit 137").finished()
-    expect.verdict(ad, "Exited", KillSignal=None, OomKills=0)
+    expect.verdict(ad, "Exited", KillSignal=None, OomKills=0, ExitVerified=pool.site.service)
+    assert ("by itself" in ad["ChirpExitReason"]) == pool.site.service
     expect.exit_code(ad, 137)
 
 

@@ -1,14 +1,13 @@
 """Races and sudden deaths. Which ending wins is open; that the verdict matches the kernel's log
 is not, and neither is that the node ends up clean."""
 
-from tests.pool import batch, expect
+from tests.pool import batch, expect, troubles
 from tests.pool.sites import MAIN, alone, on
 
 REPEATS = 6 if batch.FULL else 1
 PROCESSES = 5000 if batch.FULL else 100
 SITES = MAIN if batch.FULL else ["nested-service"]
 UPDATES_EVERY_SECOND = "STARTER_UPDATE_INTERVAL = 1\nSTARTER_UPDATE_INTERVAL_TIMESLICE = 0.5\n"
-EXECUTE = "/var/lib/condor/execute"
 
 
 def _run(pool, kinds, purpose):
@@ -64,11 +63,7 @@ def test_our_parts_and_htcondors_are_killed_at_random(pool):
 @on(*SITES)
 @alone
 def test_a_full_scratch_disk(pool):
-    pool.sh(
-        f"mke2fs -qFt ext4 -m0 /scratch.img 32M; mount -o loop /scratch.img {EXECUTE}\n"
-        f"chown condor {EXECUTE}"
-    )
-    try:
+    with troubles.small_scratch_disk(pool):
         fills = "cat /dev/zero >big 2>&-; echo >$CASE/full; await go"
         small = 'request_disk = 1M\ntransfer_output_files = ""'
         waiting = pool.submit("echo >$CASE/ready; await go; hog 100", extra=small)
@@ -79,9 +74,7 @@ def test_a_full_scratch_disk(pool):
         expect.held_for_memory(waiting)
         filler.touch("go")
         ad = filler.finished()
-    finally:
-        pool.sh(f"umount -l {EXECUTE}; rm /scratch.img")
-    expect.verdict(ad, "Exited")
+    expect.verdict(ad, "Exited", ExitCause="disk-full")
     expect.exit_code(ad, 3)
 
 

@@ -93,6 +93,21 @@ def test_oom_policy_continue(pool):
     assert job.file("out") == "survived\n"
 
 
+@on(*MANAGED)
+def test_a_kill_just_after_a_survived_oom_is_no_oom(pool):
+    job = pool.submit(
+        "await_sampling; await go; hog 100; echo >$CASE/ready; await never",
+        extra='+OomPolicy = "continue"',
+    )
+    job.wait(lambda: job.runs, "its start")
+    # From the host, the kill would come too late to be mistaken.
+    waits = f"touch {job.folder}/go; until [ -e {job.folder}/ready ]; do sleep 0.3; done"
+    pool.sh(pool.program("nightly-tidy", f"{waits}; kill -9 {job.pids()['job.sh']}"))
+    ad = job.finished()
+    expect.verdict(ad, "ExternalKill", ExitVerified=True, OomKills=1, OomVictim="hog")
+    assert ad["ChirpKilledBy"].startswith("nightly-tidy")
+
+
 @on("nested")
 def test_oom_policy_continue_needs_a_starter_that_allows_it(pool):
     job = pool.submit("hog 100 0.1; echo survived", extra='+OomPolicy = "continue"')

@@ -6,7 +6,7 @@ from tests.guest.machine import wait_for
 from tests.guest.pool import EXECUTED
 from tests.pool import expect
 from tests.pool.sites import MANAGED, WITH_SERVICE, alone, on
-from tests.pool.test_unkillable import WRITES_TO_FROZEN_DISK, frozen_disk
+from tests.pool.troubles import WRITES_TO_FROZEN_DISK, frozen_disk
 
 WAITS = "again && exit; await_sampling; exec hog 1 0 $CASE/ready"
 ASK = (
@@ -21,19 +21,12 @@ def _started(pool, script=WAITS, **options):
     return job
 
 
-def _run_as(pool, name, script):
-    """As a program of that name, for root."""
-    path = f"{pool.new_folder()}/{name}"
-    pool.guest.write(path, f"#!/bin/sh\n{script}\n", "alice", 0o755)
-    return path
-
-
 @on(*WITH_SERVICE)
 def test_a_cron_job_that_has_since_exited_is_named(pool):
     job = _started(pool)
     pids = job.pids()
     victims = ["condor-hooks", "condor-init", "hog"]  # as when a desktop session is restarted
-    tidy = _run_as(pool, "nightly-tidy", f"kill -9 {' '.join(str(pids[v]) for v in victims)}")
+    tidy = pool.program("nightly-tidy", f"kill -9 {' '.join(str(pids[v]) for v in victims)}")
     pool.guest.write("/etc/cron.d/tidy", f"@reboot root {tidy}\n")
     pool.sh("cron")
     ad = job.finished()
@@ -57,7 +50,7 @@ def test_the_senders_unit_is_named(pool):
 @on(*WITH_SERVICE)
 def test_earlyoom_is_a_memory_shortage(pool):
     job = _started(pool)
-    pool.sh(_run_as(pool, "earlyoom", f"kill {job.pids()['hog']}"))
+    pool.sh(pool.program("earlyoom", f"kill {job.pids()['hog']}"))
     assert expect.history(expect.ran_again(job)) == ["NodeOutOfMemory", "Exited"]
     assert "The node ran short of memory and earlyoom (pid" in job.file("log")
 
@@ -67,7 +60,7 @@ def test_requeues_stop_after_five(pool):
     job = pool.submit("exec hog 1 0 $CASE/ready$(wc -l <$CASE/runs)")
     for run in range(1, 7):
         job.wait_for_file(f"ready{run}")
-        pool.sh(_run_as(pool, "systemd-oomd", f"kill -9 {job.pids()['hog']}"))
+        pool.sh(pool.program("systemd-oomd", f"kill -9 {job.pids()['hog']}"))
     ad = job.finished()
     expect.exit_code(ad, 137)
     assert expect.history(ad) == ["NodeOutOfMemory"] * 6

@@ -1,29 +1,10 @@
 """A process in state D holds up neither its job nor the next one in that slot."""
 
-import contextlib
 import re
 
-from tests.guest.machine import wait_for
 from tests.pool import expect
 from tests.pool.sites import MAIN, alone, on
-
-WRITES_TO_FROZEN_DISK = (
-    "perl -e '$0 = q(writer); open F, qq(>>$ARGV[0]); syswrite F, 1' /mnt/slow/file"
-)
-
-
-@contextlib.contextmanager
-def frozen_disk(pool):
-    pool.sh(
-        "mkdir -p /mnt/slow; mountpoint -q /mnt/slow || "
-        "{ mke2fs -qt ext4 /slow.img 8M && mount -o loop /slow.img /mnt/slow; }; "
-        "install -m 666 /dev/null /mnt/slow/file; fsfreeze -f /mnt/slow"
-    )
-    try:
-        yield
-    finally:
-        pool.sh("fsfreeze -u /mnt/slow")
-        wait_for(lambda: pool.run("pgrep -x writer").returncode, "the writer to die")
+from tests.pool.troubles import WRITES_TO_FROZEN_DISK, frozen_disk
 
 
 def _wait_until_stuck(job):

@@ -7,7 +7,9 @@ import tempfile
 
 import classad2
 import htcondor2
-from condor_hooks.supervisor.namespace import fork
+
+from condor_hooks.condor import tools
+from condor_hooks.kernel.forks import fork
 
 # So that reading a configuration looks up no name.
 BASE = "NO_DNS = true\nNETWORK_HOSTNAME = node1\nNETWORK_INTERFACE = 127.0.0.1\nLOG = /log\n"
@@ -52,3 +54,20 @@ _DEFAULTS = (
     "BASE_CGROUP", "CGROUP_MEMORY_LIMIT_POLICY", "CHIRP_DELAYED_UPDATE_PREFIX", "POLLING_INTERVAL",
     "PREEMPT", "WANT_HOLD", "USER_JOB_WRAPPER",
 )  # fmt: skip
+
+
+class Tools(tools.Tools):
+    """With the library in place of `condor_status -ads`."""
+
+    def __init__(self):
+        super().__init__("", "")
+        self.processes = 0
+
+    def output(self, _tool, _ads, path, _format, *columns, fds):
+        self.processes += 1
+        with open(path) as file:
+            try:
+                ad = classad2.ClassAd(file.read())
+            except (classad2.ClassAdException, ValueError):
+                return ""
+        return "".join(f"{classad2.ExprTree(column).simplify(ad)}\n" for column in columns)

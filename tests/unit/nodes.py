@@ -57,11 +57,7 @@ class FolderTools(tools.Tools):
         return subprocess.CompletedProcess(tool, 0, text, "")
 
     def evaluate(self, name, my, target):
-        try:
-            ad = classad2.ClassAd(tools.bracketed(my, set(my.expressions)))
-        except classad2.ClassAdException as error:
-            raise tools.ToolError(str(error)) from None
-        return htcondor.evaluate(name, ad, classad2.ClassAd())
+        return htcondor.Tools().evaluate(name, my, target)
 
 
 def bare_site(folder, version=(25, 0, 13), cgroup_version=2):

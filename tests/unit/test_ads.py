@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from condor_hooks.condor import ads, tools
 from condor_hooks.condor.ads import Ad
-from tests.unit.htcondor import evaluate
+from tests.unit.htcondor import Tools, evaluate
 from tests.unit.strategies import hostile_text
 
 VALUES = st.one_of(st.none(), st.booleans(), st.integers(-(2**62), 2**62), hostile_text)
@@ -118,16 +118,28 @@ def test_an_ad_file_may_be_missing_or_not_utf8(tmp_path):
 @example("a\\", '"')
 def test_the_bracketed_form_means_what_the_lines_meant(first, second):
     ad = Ad(f"A = {as_htcondor_writes(first)}\nB = {as_htcondor_writes(second)}\nC = strcat(A, B)")
-    assert classad2.ClassAd(tools.bracketed(ad, {"a", "b", "c"})).eval("C") == first + second
+    assert classad2.ClassAd(tools.match_ad(["MY.C"], ad, Ad())).eval("Value0") == first + second
 
 
-def test_an_evaluation_gets_what_it_refers_to_and_nothing_that_could_spoil_it(monkeypatch):
-    def classad_eval(_self, _tool, _quiet, _my, mine, _target, theirs, name, fds):
-        with open(mine) as my, open(theirs) as target:
-            value = evaluate(name, classad2.ClassAd(my.read()), classad2.ClassAd(target.read()))
-        return f"{value}\n"
-
-    monkeypatch.setattr(tools.Tools, "output", classad_eval)
+def test_an_evaluation_gets_what_it_refers_to_and_nothing_that_could_spoil_it():
     slot = Ad("Limit = TARGET.Wanted + Extra\nExtra = 8\nBroken = (((")
     job = Ad("Wanted = 2 * Base\nBase = 50\nLoop = Loop")
-    assert tools.Tools("", "").evaluate("Limit", slot, job) == 108
+    assert Tools().evaluate("Limit", slot, job) == 108
+
+
+_TERMS = st.sampled_from([f"{scope}{name}" for scope in ("", "MY.", "TARGET.") for name in "bcd"])
+_SUMS = st.lists(_TERMS, min_size=1, max_size=2).map(" + ".join)
+
+
+@given(
+    _SUMS,
+    st.dictionaries(st.sampled_from("bcd"), st.just("1")),
+    st.dictionaries(st.sampled_from("bc"), st.sampled_from(["20", "MY.d", "TARGET.d", "d"])),
+)
+def test_names_are_looked_up_as_in_a_match(expression, mine, theirs):
+    rows = [
+        [f"{name} = {text}" for name, text in ad.items()]
+        for ad in ({**mine, "a": expression}, theirs)
+    ]
+    matched = evaluate("a", *(classad2.ClassAd(f"[{'; '.join(lines)}]") for lines in rows))
+    assert Tools().evaluate("a", *(Ad("\n".join(lines)) for lines in rows)) == matched

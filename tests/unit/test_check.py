@@ -12,14 +12,14 @@ import pytest
 from hypothesis import given
 
 from condor_hooks import __version__
+from condor_hooks.agreements import requests
 from condor_hooks.checks import jobuser, knobs, memory, namespaces, ownership, survey
 from condor_hooks.checks.config import Config
 from condor_hooks.checks.finding import Finding, Status, ok, worst
-from condor_hooks.checks.node import Node
+from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.cli import check as cli
 from condor_hooks.cli.main import main
 from condor_hooks.kernel import cgroups, mounts
-from condor_hooks.supervisor import nodelink
 from tests.unit.nodes import make_site
 from tests.unit.strategies import hostile_text
 
@@ -32,7 +32,7 @@ HOOK = "GPU_HOOK_PREPARE_JOB = /bin/true"
 
 def found(site, *only):
     skipped = set(survey.NAMES) - set(only) if only else OF_THIS_MACHINE
-    results = survey.survey(Node(site), skipped)
+    results = survey.survey(ExaminedNode(site), skipped)
     return [(name, f.status.name.lower(), f"{f.text} {f.fix}") for name, f in results if f.status]
 
 
@@ -132,9 +132,15 @@ def test_every_knob_that_a_site_can_set_has_a_rule(tmp_path):
     ("file", "old", "new", "status", "phrase"),
     [
         ("99-condor-hooks-execute.conf", f"` {__version__};", "` 0.0.1;", "warning", "0.0.1"),
-        ("condor-hooks/nested/prepare", "import sys", "import os", "warning", ": prepare."),
+        (
+            "condor-hooks/nested/prepare-hook.CONDOR_HOOKS",
+            "300",
+            "301",
+            "warning",
+            ": prepare-hook",
+        ),
         ("condor-hooks/nested/job-wrapper", "\nPATH = ", "\nPATH = (", "critical", "damaged"),
-        ("condor-hooks/nested/prepare", None, None, "critical", ": prepare."),
+        ("condor-hooks/nested/prepare-hook.CONDOR_HOOKS", None, None, "critical", ": prepare-hook"),
     ],
 )
 def test_our_files_from_another_version_or_damaged(tmp_path, file, old, new, status, phrase):
@@ -170,14 +176,14 @@ def test_a_startd_that_is_behind_or_silent(tmp_path):
 )
 def test_the_services_answer(tmp_path, monkeypatch, reply, profile, status, phrase):
     site = make_site(tmp_path, profile=profile, service=True)
-    assert Node(
+    assert ExaminedNode(
         site
     ).has_service  # Read now: the config reader forks, which the thread would hinder.
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("")  # a fresh abstract name, which the unprivileged child can reach
         listener.listen()
         listener.settimeout(60)
-        monkeypatch.setattr(nodelink, "SOCKET_PATH", listener.getsockname())
+        monkeypatch.setattr(requests, "SOCKET_PATH", listener.getsockname())
 
         def answer():
             with listener.accept()[0] as connection:
@@ -225,7 +231,7 @@ def test_each_namespace_failure_has_its_own_fix(
     ],
 )
 def test_delegation_that_cannot_work(tmp_path, monkeypatch, kind, line, status, phrase):
-    tree = cgroups.Hierarchy(mounts.Mount(f"1 1 0:1 / {tmp_path} rw - {kind} none rw"), "memory")
+    tree = cgroups.Hierarchy(mounts.parse(f"1 1 0:1 / {tmp_path} rw - {kind} none rw"), "memory")
     monkeypatch.setattr(memory.cgroups, "hierarchy", lambda _: tree)
     assert_only(found(make_site(tmp_path, line), "delegation"), "delegation", status, phrase)
 

@@ -1,11 +1,9 @@
-"""What each part may load. A fresh interpreter tells, and the source covers lazy imports."""
+"""What each part may load. import-linter checks the layers: see pyproject.toml."""
 
-import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
-
-import pytest
 
 import condor_hooks
 
@@ -24,47 +22,22 @@ def loaded_by(modules, with_site_packages=False):
     return set(subprocess.check_output(command, text=True).split())
 
 
-def imported_in(*parts):
-    found = set()
-    for file in (file for part in parts for file in (PACKAGE / part).glob("*.py")):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import):
-                found.update(alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                found.update(f"{node.module}.{alias.name}" for alias in node.names)
-    return found
+def test_what_runs_as_the_jobs_user_needs_only_the_standard_library():
+    """Without site-packages, anything else fails to import."""
+    modules = modules_of("supervisor", "hooks", "isolation", "agreements")
+    assert {*modules, "condor_hooks.service.relay"} <= loaded_by(
+        [*modules, "condor_hooks.service.relay"]
+    )
 
 
-def our_parts(names):
-    return {name.split(".")[1] for name in names if name.startswith("condor_hooks.")}
-
-
-def test_the_verdict_imports_neither_the_kernel_nor_the_condor_layer():
-    assert our_parts(loaded_by(modules_of("verdict")) | imported_in("verdict")) == {"verdict"}
-
-
-def test_the_supervisor_and_the_hooks_need_only_the_standard_library():
-    parts = ("supervisor", "hooks", "kernel", "condor", "verdict")
-    others = {name.split(".")[0] for name in imported_in(*parts)} - {"condor_hooks", "__future__"}
-    # Without site-packages, anything else fails to import.
-    assert our_parts(loaded_by([*modules_of(*parts), *others])) == set(parts)
-
-
-@pytest.mark.parametrize("module", ["wrapper", "run", "standalone"])
-def test_no_job_waits_for_the_slow_parts_of_the_standard_library(module):
-    slow = {
-        "os",
-        "re",
-        "enum",
-        "typing",
-        "dataclasses",
-        "subprocess",
-        "json",
-        "socket",
-        "signal",
-        "ctypes",
-    }
-    assert loaded_by([f"condor_hooks.supervisor.{module}"]) & slow == set()
+def test_the_wrapper_has_loaded_all_of_its_code_before_the_job_starts():
+    """So that an upgrade in place cannot mix two versions in one supervisor."""
+    loaded = loaded_by(["condor_hooks.supervisor.wrapper"])
+    for name in (
+        name for name in loaded if name.count(".") == 2 and name.startswith("condor_hooks")
+    ):
+        source = (PACKAGE.parent / name.replace(".", "/")).with_suffix(".py").read_text()
+        assert not re.search(r"^ +(import|from \S+ import) ", source, re.MULTILINE), name
 
 
 def test_an_execute_nodes_commands_do_without_the_report_extra():

@@ -6,17 +6,21 @@ import select
 import signal
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
+from condor_hooks.agreements import attributes, requests
 from condor_hooks.condor.ads import Ad, format_ad
 from condor_hooks.condor.chirp import ChirpError, read_address
 from condor_hooks.kernel import procfs
 from condor_hooks.service import exitgate, lostsupervisors, starterport
-from condor_hooks.supervisor import nodelink
 from condor_hooks.verdict.history import History
+from condor_hooks.verdict.observations import ServiceReport
+from condor_hooks.verdict.words import OomLimit
 from tests.guest.machine import wait_for
 from tests.unit.chirpserver import chirp_server
+from tests.unit.observed import CRON, STARTER
 
 SUPERVISOR = (
     "from condor_hooks.kernel import libc; libc.start_idle_thread(); print(flush=True); input()"
@@ -51,7 +55,7 @@ def news(gate):
 def test_a_killed_supervisor_cannot_be_reaped_until_the_gate_is_released(gate, watched):
     supervisor, thread = watched
     supervisor.kill()
-    assert news(gate) == [(exitgate.KILLED, thread)]
+    assert news(gate) == [(exitgate.News.KILLED, thread)]
     wait_for(lambda: procfs.process(supervisor.pid).state == "Z", "its death", 60, 0.01)
     assert supervisor.poll() is None
     gate.release(thread)
@@ -64,7 +68,7 @@ def test_a_supervisor_that_was_suspended_exits_without_a_word_from_the_service(g
     wait_for(lambda: procfs.process(supervisor.pid).state == "T", "its suspension", 60, 0.01)
     supervisor.send_signal(signal.SIGCONT)
     supervisor.communicate(b"\n", timeout=60)
-    assert (supervisor.returncode, news(gate)) == (0, [(exitgate.ENDED, thread)])
+    assert (supervisor.returncode, news(gate)) == (0, [(exitgate.News.ENDED, thread)])
 
 
 @pytest.mark.parametrize("gate", [0.05], indirect=True)
@@ -86,27 +90,40 @@ EARLIER = "Crashed node2 1970-01-01T00:00:01Z"
 @pytest.mark.parametrize(
     ("known", "exit_class"),
     [
-        ({"Origin": "outside", "Sender": "nightly-tidy (pid 5)"}, "ExternalKill"),
-        ({"Origin": "htcondor", "Sender": "condor_starter (pid 5)"}, "Evicted"),
-        ({"OomKills": 1, "OomCauses": "node", "OomVictim": "hog"}, "NodeOutOfMemory"),
+        (ServiceReport(sender=CRON), "ExternalKill"),
+        (ServiceReport(sender=STARTER), "Evicted"),
+        (ServiceReport(oom_kills=1, oom_limits=frozenset([OomLimit.NODE])), "NodeOutOfMemory"),
     ],
 )
 def test_the_verdict_on_a_lost_supervisors_job(known, exit_class):
     introduction = Ad(format_ad({"Run": 60, "History": EARLIER, "Machine": "node1"}))
     verdict = lostsupervisors.verdict_on(introduction, known)
-    values = lostsupervisors.attributes_of(verdict, introduction)
+    chirp = Mock()
+    attributes.publish_for_lost_supervisor(chirp, verdict, 60, immediately=False)
+    (values,) = chirp.set_delayed.call_args.args
     assert values["ChirpExitHistory"] == f"{EARLIER}; {exit_class} node1 1970-01-01T00:01:00Z"
-    assert (values["ChirpExitAction"], values["ChirpKilledBy"]) == ("none", known.get("Sender"))
+    assert (values["ChirpExitAction"], values["ChirpKilledBy"]) == (
+        "none",
+        known.sender and known.sender.description,
+    )
     assert list(values)[-1] == "ChirpExitRun" and "ChirpMemoryPeakMB" not in values
 
 
+def test_an_oom_that_the_job_had_survived_does_not_explain_a_later_kill():
+    report = ServiceReport(sender=CRON, oom_kills=1, oom_limits=frozenset([OomLimit.OWN]))
+    verdict = lostsupervisors.verdict_on(Ad('Run = 60\nOomPolicy = "continue"'), report)
+    assert verdict.exit_class == "ExternalKill"
+
+
 def test_without_a_sender_an_eviction_is_not_called_a_kill():
-    assert lostsupervisors.verdict_on(Ad("Run = 60"), {"Blind": "no tracefs"}) is None
+    assert (
+        lostsupervisors.verdict_on(Ad("Run = 60"), ServiceReport(blind_spots="no tracefs")) is None
+    )
 
 
 @pytest.mark.parametrize("run", [-1, 10**30, '"soon"'])
 def test_a_run_that_is_no_date_gets_no_verdict(run):
-    known = {"Origin": "outside", "Sender": "kill"}
+    known = ServiceReport(sender=CRON)
     assert lostsupervisors.verdict_on(Ad(f"Run = {run}"), known) is None
 
 
@@ -122,8 +139,9 @@ def test_a_run_that_the_schedd_never_heard_of_enters_the_next_runs_history(tmp_p
     after_restart = lostsupervisors.RecentRuns(path)
     assert after_restart.get(1001, "ap#1.0#9") == ""
     for stored in (EARLIER, f"{EARLIER}; Unknown node1 1970-01-01T00:01:00Z"):
-        history = History(stored, "node1", 120)
-        history.correct(after_restart.get(1000, "ap#1.0#9"))
+        history = History.read(stored, "node1", 120).corrected_by(
+            after_restart.get(1000, "ap#1.0#9")
+        )
         assert str(history) == f"{EARLIER}; {entry}"
 
 
@@ -147,12 +165,12 @@ def relay(tmp_path, monkeypatch):
     def send(lines, starter=None):
         def ask(text, _deadline):
             request, identity = Ad(text), procfs.process(starter or os.getpid()).identity
-            assert len(text.encode()) < nodelink.MOST_BYTES
+            assert len(text.encode()) < requests.MOST_BYTES
             wait_for(lambda: service.has_sent(identity, request), "the relay", 60, 0.01)
 
-        monkeypatch.setattr(nodelink, "_send", ask)
+        monkeypatch.setattr(requests, "_send", ask)
         _, port, cookie = read_address(str(tmp_path / "config"))
-        nodelink.relay_chirp({"Port": int(port), "Cookie": cookie}, lines)
+        requests.relay_chirp({"Port": int(port), "Cookie": cookie}, lines)
 
     with chirp_server(tmp_path / "config") as received:
         yield send, received

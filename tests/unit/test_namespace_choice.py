@@ -8,8 +8,8 @@ import pytest
 from condor_hooks.errors import UserError
 from condor_hooks.install import namespaces, render
 from condor_hooks.install.profiles import Choice
-from condor_hooks.kernel.mounts import Mount
-from condor_hooks.supervisor import userns
+from condor_hooks.isolation import userns
+from condor_hooks.kernel.mounts import parse
 from tests.unit.nodes import make_site
 from tests.unit.test_check import assert_only, found
 
@@ -29,7 +29,7 @@ NFS = "the node has a shared file system on /home"
     ],
 )
 def test_which_mounts_are_shared(point, kind, is_shared):
-    table = [Mount("1 1 0:1 / / rw - ext4 /dev/a rw"), Mount(f"2 1 0:2 / {point} rw - {kind} x rw")]
+    table = [parse("1 1 0:1 / / rw - ext4 /dev/a rw"), parse(f"2 1 0:2 / {point} rw - {kind} x rw")]
     assert userns.shared_mount(table).endswith(point) == is_shared
 
 
@@ -61,7 +61,7 @@ def test_an_acl_in_a_folder(tmp_path):
     ("path", "why"), [("/etc/krb5.keytab", "Kerberos"), ("/sys/fs/selinux/enforce", "SELinux")]
 )
 def test_kerberos_and_selinux_keep_every_job_out(monkeypatch, path, why):
-    monkeypatch.setattr(userns.files, "is_file", path.__eq__)
+    monkeypatch.setattr(userns.os.path, "isfile", path.__eq__)
     monkeypatch.setattr(userns.files, "read_or_empty", lambda asked: "1" * (asked == path))
     assert why in userns.harm_on_this_node()
 

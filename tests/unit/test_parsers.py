@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from condor_hooks.cli.sizes import parse_megabytes
 from condor_hooks.condor import versions
-from condor_hooks.kernel import cgroups, files, mounts, procfs
-from condor_hooks.supervisor import inheritance, reaping
+from condor_hooks.isolation import inheritance, reaping
+from condor_hooks.kernel import cgroups, mounts, procfs
 from tests.unit.strategies import hostile_text
 
 STAT_TAIL = "D 7 8 9 0 -1 4194308 1 2 3 4 5 6 7 8 20 0 3 0 12345 999 77 0 0"
@@ -23,24 +23,10 @@ def test_missing_folders_are_made_and_a_place_that_takes_none_is_an_error(tmp_pa
         cgroups.Cgroup("/proc/absent/below", 2).create()
 
 
-@given(st.text("/.a"), st.binary())
-def test_our_path_functions_agree_with_pythons(path, name):
-    assert (files.dirname(path), files.basename(path)) == os.path.split(path)
-    assert (files.decode(name), files.encode(files.decode(name))) == (os.fsdecode(name), name)
-
-
-@pytest.mark.parametrize("path", ["/proc", "/proc/self/stat", "/dev/null", "/no/such", "", "\0"])
-def test_our_file_tests_agree_with_pythons(path):
-    assert (files.is_file(path), files.is_folder(path)) == (
-        os.path.isfile(path),
-        os.path.isdir(path),
-    )
-
-
 @given(hostile_text)
 @example("a) Z 1 (b")
 def test_no_process_name_shifts_the_fields_of_stat(name):
-    p = procfs.Process(f"42 ({name}) {STAT_TAIL}\n")
+    p = procfs.Process.parse(f"42 ({name}) {STAT_TAIL}\n")
     assert (p.identity, p.name, p.state, p.parent, p.group) == ((42, 12345), name, "D", 7, 8)
     assert (p.exiting, p.threads, p.resident_pages) == (True, 3, 77)
 
@@ -65,7 +51,7 @@ def as_the_kernel_escapes(path):
 def test_mount_paths_come_back_as_they_were(root, point, optional):
     root, point = f"/{root}", f"/{point}"
     paths = " ".join(map(as_the_kernel_escapes, (root, point)))
-    m = mounts.Mount(f"36 35 0:30 {paths} rw{optional} - cgroup none rw,cpu,memory")
+    m = mounts.parse(f"36 35 0:30 {paths} rw{optional} - cgroup none rw,cpu,memory")
     assert (m.id, m.root, m.point, m.kind) == (36, root, point, "cgroup")
     assert m.options == ["rw", "cpu", "memory"]
 
@@ -79,19 +65,21 @@ def test_our_own_mount_table_parses():
     [("/pod", "/cg"), ("/pod/a", "/cg/a"), ("/pod2", None), ("/", None), ("/pod/../a", None)],
 )
 def test_a_cgroup_outside_the_mount_is_not_located(name, path):
-    tree = cgroups.Hierarchy(mounts.Mount("1 1 0:1 /pod /cg rw - cgroup2 none rw"), "memory")
+    tree = cgroups.Hierarchy(mounts.parse("1 1 0:1 /pod /cg rw - cgroup2 none rw"), "memory")
     assert getattr(tree.locate(name), "path", None) == path
 
 
-KINDS = st.sampled_from([reaping.KILLED, reaping.ENDED, reaping.NO_NAMESPACE])
+KINDS = st.sampled_from(reaping.Kind)
 
 
-@given(st.lists(st.tuples(KINDS, st.integers(0, 2**63), hostile_text), max_size=4), st.booleans())
+@given(
+    st.lists(st.tuples(KINDS, st.integers(0, 2**63 - 1), hostile_text), max_size=4), st.booleans()
+)
 def test_no_text_breaks_a_report_or_the_one_after_it(records, overlong):
     reader, writer = os.pipe()
     with open(reader, "rb") as pipe:
         for kind, number, text in records:
-            reaping.report(writer, kind, number, text * (100 if overlong else 1))
+            reaping.Message(kind, number, text * (100 if overlong else 1)).send(writer)
         os.close(writer)
         decoded = reaping.decode(pipe.read())
     assert [record[:2] for record in decoded] == [record[:2] for record in records]

@@ -7,15 +7,9 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
-from unittest import mock
 
 import pytest
-from click.testing import CliRunner
-from condor_hooks.cli.entry import plain_run
-from hypothesis import given
-from hypothesis import strategies as st
 
-from condor_hooks.cli.run import command as click_run
 from condor_hooks.kernel import procfs
 from tests.guest.machine import wait_for
 
@@ -23,8 +17,8 @@ RUN = [sys.executable, "-m", "condor_hooks", "run"]
 WITHOUT_NAMESPACE = [
     sys.executable,
     "-c",
-    "from condor_hooks.cli import entry; from condor_hooks.supervisor import namespace\n"
-    "namespace.would_harm_because = lambda: 'a test'; entry.main()",
+    "from condor_hooks.cli import main; from condor_hooks.isolation import userns\n"
+    "userns.harm_to_job = lambda **_: 'a test'; main.main()",
     "run",
 ]
 DEADLINE_S = 60
@@ -210,10 +204,11 @@ class Signalled:
 
 
 @contextmanager
-def started(folder, shell, script):
+def started(folder, shell, script, ignored=""):
     (folder / "listen").write_text(f"#!{sys.executable} -IS{LISTENER}")
     (folder / "listen").chmod(0o755)
-    command = [*RUN, "--json", "--", shell, "-c", script]
+    env = ["env", "--default-signal=INT,QUIT", *[f"--ignore-signal={ignored}"] * bool(ignored)]
+    command = [*env, *RUN, "--json", "--", shell, "-c", script]
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, start_new_session=True) as p:
         try:
             yield Signalled(folder, p)
@@ -252,6 +247,19 @@ def test_the_child_of_a_shell_that_cannot_run_its_trap_gets_it(tmp_path, shell):
         job.wait_for("a:term")
         assert job.finish() == ["a:term", "a:saved", "trap"]
     assert job.process.returncode == 9
+
+
+@shells
+@pytest.mark.parametrize("ignored", ["INT,QUIT", "QUIT"])
+def test_the_foreground_is_found_although_we_were_started_in_the_background(
+    tmp_path, shell, ignored
+):
+    script = "trap 'echo trap >>events' TERM; ./listen helper & ./listen a | ./listen b; :"
+    with started(tmp_path, shell, script, ignored) as job:
+        job.terminate_after("a:ready", "b:ready", "helper:ready")
+        job.wait_for("a:term", "b:term")
+        assert "helper:term" not in job.events()
+        assert "trap" in job.finish()
 
 
 @shells
@@ -316,17 +324,4 @@ def test_processes_that_fork_and_exit_without_pause_are_killed(how):
     command = [*how, "--json", "setsid", "perl", "-e", runners]
     ad = verdict(subprocess.run(command, capture_output=True, timeout=DEADLINE_S).stderr)
     assert ad["ChirpUnkillableCount"] == 0
-
-
-@given(
-    st.lists(
-        st.sampled_from(["--json", "--memory", "--memory=1G", "2 G", "x", "--", "-", "-h", ""]),
-        max_size=5,
-    )
-)
-def test_the_short_cut_reads_the_options_as_click_does(words):
-    with mock.patch("condor_hooks.supervisor.standalone.run") as supervise:
-        CliRunner().invoke(click_run, words)
-    by_click = supervise.call_args and supervise.call_args.args
-    short = plain_run(["run", *words])
-    assert short == by_click or (short is None and "-" in words)
+    assert ad["ChirpIsolation"].startswith("namespace=none") == (how is WITHOUT_NAMESPACE)

@@ -1,21 +1,18 @@
 """The node service's logic, without root and without the service."""
 
-import itertools
 import json
 import os
 import struct
-from unittest.mock import Mock
 
 import pytest
-from condor_hooks.service.lineage import Kin, Lineage, unit_in
-from condor_hooks.service.witness import oom_cause
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_hooks.kernel import procfs
-from condor_hooks.service import procevents, senders, server, tracing, witness
-from condor_hooks.service.jobs import Jobs, NodeJob
-from condor_hooks.service.kernellog import WHOLE_NODE, OomKill, OomLogParser
+from condor_hooks.service import logfile, server, tracing
+from condor_hooks.service.jobs import JobRecord, JobStore
+from condor_hooks.service.kernellog import SOME_NUMA_NODES, WHOLE_NODE, OomKill, OomLogParser
+from condor_hooks.service.processtable import Family, unit_in
+from condor_hooks.service.reports import whose_limit
 
 SUMMARY = (
     "6,1,1,-;oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),cpuset=/,mems_allowed=0,"
@@ -26,7 +23,7 @@ IN_CGROUP = "Memory cgroup out of memory"
 
 
 def job(**changes):
-    return NodeJob((20, 2), (10, 1), 1000, "slot1_1", **changes)
+    return JobRecord((20, 2), (10, 1), 1000, "slot1_1", Family(20, (10, 1)), **changes)
 
 
 def kills(*records):
@@ -41,6 +38,19 @@ def test_the_log_says_whose_limit_it_was():
         KILLED.format(cause=IN_CGROUP, name="sh", pid=6),
         KILLED.format(cause="Out of memory", name=r"a\x0ab", pid=9),
     ) == [OomKill(7, "hog", "/a"), OomKill(6, "sh", None), OomKill(9, "a\nb", WHOLE_NODE)]
+
+
+@pytest.mark.parametrize(
+    ("constraint", "domain"),
+    [("CPUSET", SOME_NUMA_NODES), ("MEMORY_POLICY", SOME_NUMA_NODES), ("NONE", WHOLE_NODE)],
+)
+def test_an_oom_on_some_numa_nodes_is_not_the_whole_nodes(constraint, domain):
+    summary = (
+        f"6,1,1,-;oom-kill:constraint=CONSTRAINT_{constraint},nodemask=(null),cpuset=a,"
+        "mems_allowed=1,global_oom,task_memcg=/a,task=hog,pid=7,uid=1000\n"
+    )
+    killed = KILLED.format(cause="Out of memory", name="hog", pid=7)
+    assert kills(summary, killed) == [OomKill(7, "hog", domain)]
 
 
 def test_a_line_that_a_process_wrote_is_no_kill():
@@ -71,8 +81,8 @@ def test_any_other_record_is_passed_over(record):
         ("/c", "parent"),
     ],
 )
-def test_oom_cause(ran_out, cause):
-    assert oom_cause(ran_out, job(slot_cgroup="/c/slot", tag=20)) == cause
+def test_whose_limit(ran_out, cause):
+    assert whose_limit(ran_out, job(slot_cgroup="/c/slot", tag=20)) == cause
 
 
 HEADER = tracing.Format(
@@ -104,94 +114,10 @@ def test_a_name_is_found_in_place_or_by_reference():
     assert by_reference.text(struct.pack("=I", 5 << 16 | 4) + b"tidy\0", "comm") == "tidy"
 
 
-def forks(parent, child):
-    return procevents.FORK, parent, parent, child, child
-
-
-def exits(pid):
-    return procevents.EXIT, pid, pid, 0, 0
-
-
-def test_an_orphan_stays_in_its_job_and_a_thread_is_no_member():
-    lineage, ours = Lineage(), job()
-    lineage.take_in([forks(10, 20)])
-    lineage.get(20).job = ours
-    lineage.take_in([forks(20, 21), forks(21, 22), exits(21), (procevents.FORK, 21, 21, 23, 22)])
-    assert ours.members == {22}
-    assert lineage.get(23) is lineage.get(22)
-    assert [kin.pid for kin in lineage.get(22).ancestors()] == [21, 20]
-
-
-@pytest.mark.parametrize("by_kernel", [False, True])
-def test_a_kill_is_known_however_late_the_supervisor_names_its_job(
-    tmp_path, monkeypatch, by_kernel
-):
-    """The sources of events need root and a guest, so their readings are given here."""
-    main, killer = 2**23, 2**23 + 1  # above any real PID
-    sent = tracing.SignalSent(1, None if by_kernel else killer, main, 9)
-    readings = {
-        "ProcEvents": [forks(os.getpid(), main), forks(1, killer), exits(main)],
-        "Tracer": ([sent], {killer: "tidy"}),
-        "KernelLog": [OomKill(pid=main, name="hog", domain=WHOLE_NODE)] * by_kernel,
-    }
-    for source, reading in readings.items():
-        monkeypatch.setattr(
-            witness, source, Mock(return_value=Mock(read=Mock(return_value=reading)))
-        )
-    monkeypatch.setattr("condor_hooks.service.lineage._REMEMBER_S", -1)
-    watcher, ours = witness.Witness(Jobs(tmp_path), None), job()
-    ours.supervisor = procfs.process(os.getpid()).identity
-    watcher.enrol(ours)
-    watcher.catch_up()
-    assert watcher.lineage.get(main) is None
-    assert watcher.has_seen_in(ours, main) and not watcher.has_seen_in(ours, killer)
-    ours.main = main
-    told = watcher.testimony(ours, 9)
-    assert told["Sender"].startswith("the kernel" if by_kernel else "tidy")
-    assert told["MainOomCause"] == ("node" if by_kernel else "")
-
-
-def test_a_chain_of_forks_does_not_keep_every_ancestor():
-    lineage = Lineage()
-    lineage.take_in(event for n in range(2, 1000) for event in (forks(n, n + 1), exits(n)))
-    assert len(list(lineage.get(1000).ancestors())) <= 64
-
-
-def test_lost_events_call_for_a_rescan():
-    lineage = Lineage()
-    lineage.take_in([(procevents.LOST, 0, 0, 0, 0)])
-    assert lineage.needs_rescan
-
-
 def test_unit_in():
     assert unit_in("0::/system.slice/gdm.service/child\n") == "gdm.service"
     assert unit_in("5:memory:/a.service\n1:name=systemd:/x.slice/b.scope\n") == "b.scope"
     assert unit_in("0::/\n") == ""
-
-
-def kin(pid, name, uid, parent=None):
-    made = Kin(pid, parent)
-    made.name, made.uid = name, uid
-    return made
-
-
-def test_a_sender_is_described_by_its_parents():
-    cron = kin(5, "cron", 0, kin(1, "systemd", 0))
-    tidy = kin(812, "nightly-tidy", 0, kin(6, "cron", 0, cron))
-    assert senders.describe(tidy, job()) == "nightly-tidy (pid 812, root, under cron)"
-
-
-@pytest.mark.parametrize(
-    ("name", "uid", "origin"),
-    [
-        ("condor_procd", 0, "htcondor"),
-        ("condor_procd", 1000, "outside"),
-        ("systemd-oomd", 990, "oom-daemon"),
-        ("earlyoom", 1000, "outside"),
-    ],
-)
-def test_the_jobs_own_user_cannot_pose_as_a_daemon(name, uid, origin):
-    assert senders.origin(kin(5, name, uid), job()) == origin
 
 
 def test_one_users_flood_uses_up_only_their_own_rate():
@@ -213,33 +139,16 @@ FORMAT_1 = {
 def test_stored_jobs_are_read_whole_and_a_broken_file_costs_no_other(tmp_path):
     (tmp_path / "10-1.json").write_text(json.dumps({**FORMAT_1, "from_a_later_release": 1}))
     (tmp_path / "11-1.json").write_text("{")
-    jobs = Jobs(tmp_path)
-    jobs.load()
+    jobs = JobStore(tmp_path)
+    jobs.load(lambda supervisor, starter: Family(supervisor[0], starter))
     (loaded,) = jobs
     jobs.save(loaded)
     assert json.loads((tmp_path / "10-1.json").read_text()) == FORMAT_1
 
 
-def witness_of(tmp_path, monkeypatch, events, traces):
-    """Each source gives its readings in turn, and then nothing."""
-    sources = {"ProcEvents": (events, []), "Tracer": (traces, ([], {})), "KernelLog": ([], [])}
-    for source, (readings, nothing) in sources.items():
-        read = Mock(side_effect=itertools.chain(readings, itertools.repeat(nothing)))
-        monkeypatch.setattr(witness, source, Mock(return_value=Mock(read=read)))
-    watcher, ours = witness.Witness(Jobs(tmp_path), None), job()
-    ours.supervisor = procfs.process(os.getpid()).identity
-    watcher.enrol(ours)
-    watcher.catch_up()
-    return watcher, ours
-
-
-def test_a_killer_that_exits_between_two_readings_is_named_and_so_is_its_victim(
-    tmp_path, monkeypatch
-):
-    main, killer = 2**23, 2**23 + 1
-    events = [[forks(os.getpid(), main), forks(1, killer), exits(main), exits(killer)]]
-    traces = [([tracing.SignalSent(1, killer, main, 9)], {}), ([], {killer: "tidy"})]
-    watcher, ours = witness_of(tmp_path, monkeypatch, events, traces)
-    ours.main = watcher.killed_child(ours)
-    assert ours.main == main
-    assert watcher.testimony(ours, 9)["Sender"].startswith("tidy")
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_the_log_is_not_written_through_a_link(tmp_path, link):
+    (tmp_path / "passwd").write_text("root\n")
+    link(tmp_path / "passwd", tmp_path / logfile.LOG_NAME)
+    with pytest.raises(OSError, match="link"):
+        logfile.LogFile(tmp_path / logfile.LOG_NAME)

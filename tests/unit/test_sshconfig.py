@@ -1,4 +1,4 @@
-from condor_hooks.supervisor.sshconfig import included_files
+from condor_hooks.isolation.sshconfig import included_files
 
 
 def test_includes_are_followed_once_each(tmp_path):

@@ -4,6 +4,7 @@ import contextlib
 import os
 import select
 import signal
+import socket
 import subprocess
 import sys
 
@@ -21,13 +22,13 @@ sys.path.append(sys.argv.pop(1))
 steps, go_on = int(sys.argv.pop(1)), int(sys.argv.pop(1))
 steps, go_on, _, _ = os.dup(steps), os.dup(go_on), os.close(steps), os.close(go_on)
 from condor_hooks.supervisor import wrapper
-files = ("wrapper.py", "job.py", "namespace.py", "inheritance.py")
+files = ("wrapper.py", "job.py", "pidnamespace.py", "inheritance.py")
 def trace(frame, event, _):
     name = frame.f_code.co_name
     if name == "supervise":
         sys.settrace(None)
     elif event == "call" and frame.f_code.co_filename.endswith(files):
-        if name[0] != "<" and name not in ("variable", "_is_inherited"):
+        if name[0] != "<" and name not in ("_is_inherited", "_take_in"):
             os.write(steps, name.encode().ljust(64))
             os.read(go_on, 1)
 sys.settrace(trace)
@@ -84,5 +85,49 @@ def test_no_signal_is_lost_and_no_job_outlives_it(tmp_path, number):
             assert (status, output.removeprefix(b"started\n")) == (-number, b""), name
             names.append(name)
     # The init's steps race with the supervisor's, so any one of them may be passed over.
-    assert {"main", "_give_cgroup", "_middle", "_unshare"} <= set(names)
-    assert {"_scattered_job", "_become_job", "become"} & set(names)
+    assert {"main", "_make_cgroup", "_middle", "_unshare"} <= set(names)
+    assert {"_main_process", "_become_job", "become"} & set(names)
+
+
+def test_a_starter_and_a_service_that_never_answer_hold_up_no_signal(tmp_path):
+    """The service's socket answers the request before the job's start, and then falls silent."""
+    (tmp_path / "MACHINE_AD").write_text('CondorHooksSupervise = true\nCondorHooksSiteWrapper = ""')
+    program = (
+        f"import sys; sys.path.append({str(PACKAGE.parent)!r})\n"
+        "from condor_hooks.agreements import requests; from condor_hooks.condor import chirp\n"
+        "requests.SOCKET_PATH, chirp.REPLY_DEADLINE_S = 'service', 600\n"
+        "from condor_hooks.supervisor import wrapper\n"
+        "knobs = dict.fromkeys(('site_wrapper', 'condor_bin', 'condor_config'), '')\n"
+        "wrapper.main({'profile': 'nested', 'service': 'yes', **knobs})"
+    )
+    job = [
+        "/bin/sh",
+        "-c",
+        "trap 'echo got it' TERM; /bin/sh -c 'echo ready; exec /bin/sleep 600'; read never",
+    ]
+    names = {f"_CONDOR_{name}": f"{tmp_path}/{name}" for name in ("MACHINE_AD", "CHIRP_CONFIG")}
+    with socket.create_server(("127.0.0.1", 0)) as port, socket.socket(socket.AF_UNIX) as service:
+        (tmp_path / "CHIRP_CONFIG").write_text(f"127.0.0.1 {port.getsockname()[1]} secret")
+        service.bind(str(tmp_path / "service"))
+        service.listen()
+        service.settimeout(DEADLINE_S)
+        command = [sys.executable, "-ISc", program, *job]
+        with subprocess.Popen(
+            command,
+            env=names,
+            cwd=tmp_path,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+        ) as wrapper:
+            try:
+                with service.accept()[0] as registration:
+                    registration.recv(4096)
+                    registration.sendall(b"Ok = true\n")
+                assert wrapper.stdout.readline() == b"ready\n"
+                with service.accept()[0]:
+                    wrapper.terminate()
+                    assert select.select([wrapper.stdout], [], [], DEADLINE_S)[0]
+                    assert wrapper.stdout.readline() == b"got it\n"
+            finally:
+                wrapper.kill()

@@ -1,0 +1,78 @@
+"""Asking the shadow and the startd why the job is being stopped, which no signal tells."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from contextlib import suppress
+
+from condor_hooks.agreements import attributes
+from condor_hooks.agreements.jobcontext import JobContext
+from condor_hooks.condor.ads import Ad, unparse
+from condor_hooks.condor.chirp import ChirpError
+from condor_hooks.condor.tools import ToolError
+from condor_hooks.verdict.observations import StopReport
+
+_STARTD_DEADLINE_S = 6.0  # The job's files are sent back only after we have ended.
+_LOG_TAIL_BYTES = 1 << 20
+_OUR_START_UP_S = 3  # HTCondor has been counting for a little longer than we have.
+
+
+def _from_shadow(context: JobContext) -> Ad:
+    if attributes.can_update_now(context.job):
+        with suppress(ChirpError):
+            return context.chirp.get_from_shadow("HoldReasonCode", "RemoveReason")
+    return Ad()
+
+
+def _from_startd(context: JobContext) -> Ad:
+    """The sandbox's .update.ad would not do: it is rewritten only seconds after the signal."""
+    machine, tools = context.machine, context.installation.tools.within(_STARTD_DEADLINE_S)
+    slot = f"Name == {unparse(machine.text('Name'))}"
+    asked = ("-constraint", slot, "-long", "-attributes", "State,Draining,PreemptingOwner")
+    if machine.text("MyAddress"):
+        with suppress(ToolError):
+            return Ad(tools.output("condor_status", "-direct", machine.text("MyAddress"), *asked))
+    return Ad()
+
+
+def schedd_has_asked(log: str, slot: str) -> bool | None:
+    """From the startd's log. Whichever comes first in the slot's last run tells who began."""
+    prefix = re.escape(f" {slot}: ")
+    this_run = re.split(f"{prefix}Got activate_claim", log)[-1]
+    found = re.search(f"{prefix}(Called deactivate_claim|Changing state.* -> Preempting)", this_run)
+    return found[1].startswith("Called") if found else None
+
+
+def _startd_log(context: JobContext) -> str:
+    """A claim that is past its CLAIM_WORKLIFE is Preempting even after condor_rm, and the startd
+    says nowhere else who has asked."""
+    tools = context.installation.tools.within(_STARTD_DEADLINE_S)
+    with suppress(ToolError, OSError), open(tools.knob("STARTD_LOG", "STARTD"), "rb") as log:
+        log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL_BYTES))
+        return log.read().decode(errors="replace")
+    return ""
+
+
+def look_up(context: JobContext, executing_s: float) -> StopReport:
+    elapsed = {
+        "AllowedExecuteDuration": executing_s,
+        "AllowedJobDuration": time.time() - context.run,
+    }
+    is_past = any(
+        seconds + _OUR_START_UP_S >= limit
+        for name, seconds in elapsed.items()
+        if (limit := context.job.integer(name))
+    )
+    job = _from_shadow(context)
+    by_schedd = schedd_has_asked(_startd_log(context), context.machine.text("Name").split("@")[0])
+    slot = Ad() if by_schedd else _from_startd(context)
+    return StopReport(
+        hold_code=job.integer("HoldReasonCode"),
+        is_removed="RemoveReason" in job,
+        is_past_allowed_duration=is_past,
+        schedd_has_asked=slot.text("State") == "Claimed" or by_schedd,
+        is_draining=slot.flag("Draining"),
+        has_successor="PreemptingOwner" in slot,
+    )

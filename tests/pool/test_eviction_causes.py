@@ -1,0 +1,61 @@
+"""Why HTCondor stopped a job, as far as the node can know. The run's event gives the reason."""
+
+import pytest
+
+from tests.guest.machine import wait_for
+from tests.pool import expect
+from tests.pool.sites import alone, on
+
+SAVES = "again && exit; await_sampling; exec saver $CASE"
+HAS_STARTED = "ChirpIsolation =!= undefined"
+
+
+def _started(pool, extra=""):
+    job = pool.submit(SAVES, extra=extra)
+    job.wait_for_file("ready")
+    return job
+
+
+@on("nested")
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [
+        (f"periodic_hold = {HAS_STARTED}", "held"),
+        (f"periodic_remove = {HAS_STARTED}", "removed"),
+        ("allowed_execute_duration = 45", "runtime-limit"),
+    ],
+    ids=["hold", "remove", "duration"],
+)
+def test_a_policy_of_the_job(pool, extra, cause):
+    job = pool.submit("exec sleep 900", extra=extra)
+    expect.verdict(
+        job.wait_for_ad(lambda ad: "ChirpExitCause" in ad, "a cause"), "Evicted", ExitCause=cause
+    )
+
+
+@on("nested-service")
+@alone
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("condor_vacate_job {job}", "The submit node asked for that"),
+        (
+            "condor_vacate -addr $(head -1 $(condor_config_val STARTD_ADDRESS_FILE))",
+            "The node's startd preempted it",
+        ),
+        ("condor_drain -quick -resume-on-completion slot1@node1", "The node was being drained"),
+        ("condor_off -startd", "was being shut down"),
+    ],
+    ids=["vacate-job", "vacate", "drain", "shutdown"],
+)
+def test_a_command(pool, command, words):
+    job = _started(pool)
+    pool.sh(command.format(job=job.id))
+    try:
+        job.wait(lambda: "Evicted: " in job.file("log"), "the verdict")
+    finally:
+        if "condor_off" in command:
+            wait_for(lambda: pool.run("pgrep -x condor_startd").returncode, "the startd's end")
+            pool.sh("condor_on -startd")
+    assert words in job.file("log").partition("Evicted: ")[2].partition("\n")[0]
+    assert expect.history(expect.ran_again(job)) == ["Evicted", "Exited"]

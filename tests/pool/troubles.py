@@ -1,0 +1,55 @@
+"""Troubles of a job or a node, which the tests and the scoreboard bring about for real."""
+
+import contextlib
+
+from tests.guest.machine import wait_for
+
+EXECUTE = "/var/lib/condor/execute"
+SWAPS = "await_sampling; hog 160 0 $CASE/up & await up; sleep 5; kill $!; wait"
+FILLS_THE_DISK = "await_sampling; cat /dev/zero >big 2>&-; rm big; exit 1"
+# Reads at random in a mapped file of twice its memory.
+THRASHES = (
+    "dd if=/dev/zero of=data bs=1M count=64 oflag=direct status=none\n"
+    "python3 -ISc 'import mmap, os, sys\n"
+    'data = mmap.mmap(os.open("data", os.O_RDONLY), 0, prot=mmap.PROT_READ)\n'
+    "while True: data[int.from_bytes(os.urandom(3)) * 4]'"
+)
+WRITES_TO_FROZEN_DISK = (
+    "perl -e '$0 = q(writer); open F, qq(>>$ARGV[0]); syswrite F, 1' /mnt/slow/file"
+)
+
+
+@contextlib.contextmanager
+def frozen_disk(pool):
+    pool.sh(
+        "mkdir -p /mnt/slow; mountpoint -q /mnt/slow || "
+        "{ mke2fs -qt ext4 /slow.img 8M && mount -o loop /slow.img /mnt/slow; }; "
+        "install -m 666 /dev/null /mnt/slow/file; fsfreeze -f /mnt/slow"
+    )
+    try:
+        yield
+    finally:
+        pool.sh("fsfreeze -u /mnt/slow")
+        wait_for(lambda: pool.run("pgrep -x writer").returncode, "the writer to die")
+
+
+@contextlib.contextmanager
+def small_scratch_disk(pool):
+    pool.sh(
+        f"mke2fs -qFt ext4 -m0 /scratch.img 32M; mount -o loop /scratch.img {EXECUTE}\n"
+        f"chown condor {EXECUTE}"
+    )
+    try:
+        yield
+    finally:
+        pool.sh(f"umount -l {EXECUTE}; rm /scratch.img")
+
+
+@contextlib.contextmanager
+def swap_space(pool):
+    pool.sh("fallocate -l 256M /swap; chmod 600 /swap; mkswap -q /swap; swapon /swap")
+    try:
+        with pool.configured("DISABLE_SWAP_FOR_JOB = false\n"):
+            yield
+    finally:
+        pool.sh("swapoff /swap; rm /swap")
