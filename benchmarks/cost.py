@@ -12,6 +12,7 @@ import itertools
 import os
 import shutil
 import signal
+import socket
 import statistics
 import subprocess
 import sys
@@ -55,6 +56,7 @@ class Bench:
         self._numbers = itertools.count()
         installation = dict.fromkeys(("service", "site_wrapper", "condor_bin", "condor_config"), "")
         wrapper = folder / "job-wrapper"
+        installation["condor_bin"] = "/usr/bin"
         wrapper.write_text(launcher("supervisor.wrapper", {"profile": "nested", **installation}))
         wrapper.chmod(0o755)
         (folder / "job.ad").write_text(JOB_AD + FILLER)
@@ -114,13 +116,6 @@ class Bench:
         self.finish(process)
         return time.monotonic() - began
 
-    def to_first_output_s(self, command):
-        process, began = self.start(command)
-        process.stdout.read(1)
-        took = time.monotonic() - began
-        self.finish(process)
-        return took
-
 
 def in_turns(rounds, measurements):
     """One of each in every round, so that a busy moment hits all alike. The first warms up."""
@@ -134,7 +129,6 @@ def in_turns(rounds, measurements):
 def start_and_whole_run(bench):
     measurements = {
         "bare": lambda: bench.whole_run_s(BARE),
-        "start": lambda: bench.to_first_output_s([*bench.wrapper, "/bin/echo"]),
         **{
             name: partial(bench.whole_run_s, [*way, "/bin/true"])
             for name, way in bench.ways.items()
@@ -148,10 +142,34 @@ def start_and_whole_run(bench):
         return statistics.median(a / b for a, b in zip(taken[name], taken[yardstick]))
 
     print(f"python -IS -c pass: {ms['bare']:.1f} ms")
-    print(f"wrapper to job started: {ms['start']:.1f} ms, {ratio('start', 'bare'):.2f} of that")
     for name in bench.ways:
         share = ratio(name, "containerexec")
         print(f"whole run of /bin/true, {name}: {ms[name]:.1f} ms, {share:.2f} of containerexec")
+
+
+def expressions(bench):
+    """What it costs to give settings as expressions, for which the wrapper runs condor_status."""
+    if not shutil.which("condor_status"):
+        print("Expressions need HTCondor's tools: use --guest.")
+        return
+
+    def with_ad(addition):
+        (bench.folder / "machine.ad").write_text(MACHINE_AD + FILLER * 2 + addition)
+        return bench.whole_run_s([*bench.wrapper, "/bin/true"])
+
+    names = ("StrayWait", "KillWait", "PolicyWait")
+    three = "".join(f"CondorHooks{name} = 60 * TARGET.ClusterId\n" for name in names)
+    measurements = {
+        "three": partial(with_ad, three),
+        "plain": partial(with_ad, ""),
+        "classad_eval": partial(bench.whole_run_s, ["classad_eval", "1 + 1"]),
+    }
+    ms = {name: 1000 * statistics.median(s) for name, s in in_turns(9, measurements).items()}
+    with_ad("")
+    print(
+        f"three settings as expressions add {ms['three'] - ms['plain']:.0f} ms; "
+        f"one run of classad_eval would take {ms['classad_eval']:.0f} ms"
+    )
 
 
 def _beside_the_job(process):
@@ -229,6 +247,16 @@ def slowdown(bench):
 
 
 def signal_delay(bench):
+    _signal_delay(bench, "")
+    chirp = bench.folder / "chirp"
+    address = chirp.read_text()
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        chirp.write_text(f"127.0.0.1 {silent.getsockname()[1]} secret")
+        _signal_delay(bench, ", while the chirp port never answers")
+    chirp.write_text(address)
+
+
+def _signal_delay(bench, circumstances):
     def once():
         script = f"perl -e '{NOTES_SIGTERM}'; true"
         process, _ = bench.start([*bench.wrapper, "/bin/bash", "-c", script])
@@ -236,17 +264,22 @@ def signal_delay(bench):
         time.sleep(0.1 * bench.scale)  # as for any real job, our start-up is long over
         sent = time.monotonic()
         process.terminate()
-        return 1000 * (float(bench.finish(process, -signal.SIGTERM)) - sent)
+        received = float(process.stdout.read())
+        process.kill()  # It would wait for the port, to publish its verdict.
+        process.wait()
+        process.stdout.close()
+        return 1000 * (received - sent)
 
     delays = [once() for _ in range(max(7, 50 // bench.scale))]
     print(
-        f"SIGTERM to a program behind a shell: {statistics.median(delays):.1f} ms, "
+        f"SIGTERM to a program behind a shell{circumstances}: {statistics.median(delays):.1f} ms, "
         f"at worst {max(delays):.1f} ms"
     )
 
 
 PARTS = {
     "start": start_and_whole_run,
+    "expressions": expressions,
     "memory": memory,
     "idle": idle_cpu,
     "slowdown": slowdown,

@@ -1,10 +1,12 @@
 """Endings whose cause is known, because each case brings it about. They work with or without us."""
 
 import contextlib
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.guest.pool import FIRST_UPDATE
+from tests.pool import troubles
 
 BEHIND_A_SHELL = "again && exit; saver $CASE; echo the script went on"
 KILLER = "nightly-tidy"
@@ -19,6 +21,9 @@ class Case:
     # A context for the job's ending, entered once the job has written `ready`.
     interfere: Callable | None = None
     alone: bool = False
+    names: str = ""  # A right answer has this in the job's ad or event log.
+    extra: str = ""  # for the submit file
+    surroundings: Callable = contextlib.nullcontext  # a context for the whole job, given the pool
 
 
 @contextlib.contextmanager
@@ -28,6 +33,34 @@ def _cron_kills_it(job):
     job.pool.guest.write("/etc/cron.d/tidy", f"@reboot root {tidy}\n")
     job.pool.sh("cron")
     yield
+
+
+def _root_kills(process):
+    @contextlib.contextmanager
+    def interfere(job):
+        job.kill(process, by=KILLER)
+        yield
+
+    return interfere
+
+
+def _removed_after(seconds, first=contextlib.nullcontext):
+    """As a time limit would. The time is part of the case, not a wait for something."""
+
+    @contextlib.contextmanager
+    def interfere(job):
+        with first(job):
+            time.sleep(seconds)
+            job.command("condor_rm")
+            yield
+
+    return interfere
+
+
+@contextlib.contextmanager
+def _mount_hangs(pool):
+    with pool.configured("CONDOR_HOOKS_STALL_AFTER = 5\n"), troubles.frozen_disk(pool):
+        yield
 
 
 def _by_tool(tool):
@@ -79,6 +112,63 @@ CASES = (
     Case("its own SIGKILL", "Crashed", "/bin/kill -9 $$; sleep 600"),
     Case("stray daemon", "StrayProcesses", "setsid -f hog 1 0 $CASE/up; await up"),
     Case("killed by cron", "ExternalKill", "exec hog 1 0 $CASE/ready", interfere=_cron_kills_it),
+    *(
+        Case(
+            f"killed behind a script that ends with {end}",
+            "ExternalKill",
+            f"hog 1 0 $CASE/ready; {end}",
+            interfere=_root_kills("hog"),
+            names=KILLER,
+        )
+        for end in ("exit $?", "echo done")
+    ),
+    Case("segfault behind exit $?", "Crashed", "payload segv; exit $?", names="SIGSEGV"),
+    Case("segfault behind echo done", "Exited", "payload segv; echo done", names="SIGSEGV"),
+    Case("illegal instruction, exit 1", "Crashed", "payload ill || exit 1", names="SIGILL"),
+    Case("a worker's bus error", "Crashed", "(payload bus & wait $!) || exit 1", names="SIGBUS"),
+    Case(
+        "a pool's worker is killed, and the job hangs",
+        "Evicted",
+        troubles.POOL_OF_WORKERS,
+        interfere=_removed_after(3, _root_kills("worker")),
+        names=KILLER,
+    ),
+    Case("a closed pipe and a timeout", "Exited", "yes | head -1; timeout 1 sleep 60; true"),
+    Case(
+        "swaps",
+        "Exited",
+        troubles.SWAPS.removeprefix("await_sampling; "),
+        alone=True,
+        names="in swap",
+        surroundings=troubles.swap_space,
+    ),
+    Case(
+        "thrashes until it is removed",
+        "Evicted",
+        f"echo >$CASE/ready; {troubles.THRASHES}",
+        memory=32,
+        interfere=_removed_after(25),
+        alone=True,
+        names="memory-starved",
+    ),
+    Case(
+        "fills the disk, cleans up and fails",
+        "Exited",
+        troubles.FILLS_THE_DISK.removeprefix("await_sampling; "),
+        alone=True,
+        names="disk-full",
+        surroundings=troubles.small_scratch_disk,
+    ),
+    Case(
+        "hangs on a mount until it is removed",
+        "Evicted",
+        f"echo >$CASE/ready; {troubles.WRITES_TO_FROZEN_DISK}; true",
+        interfere=_removed_after(10),
+        alone=True,
+        names="mount /mnt/slow",
+        extra="job_max_vacate_time = 10",
+        surroundings=_mount_hangs,
+    ),
     Case("condor_rm, behind a shell", "Evicted", BEHIND_A_SHELL, interfere=_by_tool("condor_rm")),
     Case(
         "vacated, behind a shell",

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import re
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks import recording
 from benchmarks.groundtruth import BEHIND_A_SHELL, CASES, KILLER
 from condor_hooks.condor import versions
 from condor_hooks.verdict.signalnames import is_fault
@@ -31,6 +33,7 @@ class Outcome:
     held: bool  # even for a moment
     stays_held: bool
     killer_named: bool
+    names_it: bool
     saved: bool
 
 
@@ -56,7 +59,12 @@ def stays_held(job, case):
 
 
 def play(pool, case):
-    job = pool.submit(case.script, memory=case.memory)
+    with case.surroundings(pool):
+        return _play(pool, case)
+
+
+def _play(pool, case):
+    job = pool.submit(case.script, memory=case.memory, extra=f"coresize = 0\n{case.extra}")
     if case.interfere:
         job.wait_for_file("ready")
     with case.interfere(job) if case.interfere else contextlib.nullcontext():
@@ -67,19 +75,23 @@ def play(pool, case):
         said = ad.get("ChirpExitHistory", "Unknown").split()[0]
     told = [job.file("log"), *map(str, ad.values())]
     named = any(KILLER in text for text in told)
+    names_it = any(case.names in text for text in told)
     saved = job.file("saved") is not None
-    outcome = Outcome(said, HELD in job.events(), stays_held(job, case), named, saved)
+    outcome = Outcome(said, HELD in job.events(), stays_held(job, case), named, names_it, saved)
     if case.alone:  # A job that was released must not be the next shortage's victim.
         pool.run(f"condor_rm {job.id}")
         job.finished(despite_holds=True)
-    print(f"{pool.site.name}: {case.name}: {said}", file=sys.stderr)
+    print(f"{pool.site.name}: {case.name}: {_cell(case, outcome)}", file=sys.stderr)
+    recording.keep(pool, job, case)
     return outcome
 
 
-def play_all(built, site, folder):
+def play_all(built, site, folder, record):
     pool = Pool(built, site, folder)
     try:
         print(f"{site.name}: HTCondor {versions.name(pool.version)}", file=sys.stderr)
+        if record and site.name == recording.SITE:
+            recording.start(pool)
         together = [case for case in CASES if not case.alone]
         with ThreadPoolExecutor(4) as threads:
             outcomes = dict(zip(together, threads.map(lambda case: play(pool, case), together)))
@@ -90,7 +102,7 @@ def play_all(built, site, folder):
 
 # Each: the cases that it is about, and whether one counts.
 SCORES = {
-    "right cause": (lambda c: True, lambda c, o: o.said == c.cause),
+    "right cause": (lambda c: True, lambda c, o: o.said == c.cause and o.names_it),
     "false holds": (lambda c: c.cause != "OutOfMemory", lambda c, o: o.held),
     "lasting false holds": (lambda c: c.cause != "OutOfMemory", lambda c, o: o.stays_held),
     "missed OOMs": (lambda c: c.cause == "OutOfMemory", lambda c, o: not o.held),
@@ -101,7 +113,8 @@ SCORES = {
 
 def _cell(case, outcome):
     false_hold = outcome.held and case.cause != "OutOfMemory"
-    return ("right" if outcome.said == case.cause else outcome.said) + ", held" * false_hold
+    right = "right" if outcome.names_it else "not named"
+    return (right if outcome.said == case.cause else outcome.said) + ", held" * false_hold
 
 
 def table(results):
@@ -119,13 +132,16 @@ def table(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--guests", type=int, choices=(1, 2), default=2, help="at a time")
-    parser.add_argument("--only", default="", help='the guests with this in their name, as "v2"')
+    parser.add_argument("--only", default="", help='a pattern for the guests\' names, as "v2"')
+    parser.add_argument("--record", action="store_true", help=f"write {recording.FILE.name} anew")
     options = parser.parse_args()
-    sites = [site for site in SITES if options.only in site.name]
+    sites = [site for site in SITES if re.search(options.only, site.name)]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.guests) as guests:
         built = image.build(folder)
-        played = guests.map(lambda site: play_all(built, site, folder), sites)
+        played = guests.map(lambda site: play_all(built, site, folder, options.record), sites)
         results = {site.name: outcomes for site, outcomes in zip(sites, played)}
+    if options.record:
+        recording.save()
     Console(width=140).print(table(results))
 
 

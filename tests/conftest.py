@@ -9,6 +9,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-sites", action="store_true", help="run each pool test at every site that it names"
+    )
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     """A test that cannot run is a visible skip, and in CI a failure. CI has one HTCondor, so a

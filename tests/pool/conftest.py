@@ -10,6 +10,7 @@ import subprocess
 import threading
 import time
 import traceback
+import zlib
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 import pytest
@@ -18,14 +19,27 @@ from condor_hooks.condor import versions
 from tests.guest import image
 from tests.guest.pool import Pool
 from tests.pool.progress import LOGS, note
-from tests.pool.sites import SITES
+from tests.pool.sites import MAIN, SITES
 
 GUESTS = 2
 SIDE_BY_SIDE = 6
 
 
+def _fewer_sites(names, test):
+    """A test that names most of the main sites keeps one `nested` and one `managed` site. Its own
+    name chooses which, so that the tests share the sites out and each always gets the same."""
+    if len(set(names) & set(MAIN)) < 3:
+        return names
+    choice = zlib.crc32(test.encode())
+    nested, managed = ([n for n in names if n in MAIN and n.startswith(p)] for p in ("n", "m"))
+    kept = nested[choice % len(nested)], managed[choice // 2 % len(managed)]
+    return [name for name in names if name in kept or name not in MAIN]
+
+
 def pytest_generate_tests(metafunc):
     names = [name for mark in metafunc.definition.iter_markers("on") for name in mark.args]
+    if not metafunc.config.getoption("--all-sites"):
+        names = _fewer_sites(names, metafunc.function.__name__)
     if names:
         metafunc.parametrize("pool", names, indirect=True)
 

@@ -43,7 +43,7 @@ def test_a_policy_of_the_job(pool, extra, cause):
             "condor_vacate -addr $(head -1 $(condor_config_val STARTD_ADDRESS_FILE))",
             "The node's startd preempted it",
         ),
-        ("condor_drain -quick -resume-on-completion slot1@node1", "The node was being drained"),
+        ("condor_drain -quick slot1@node1", "The node was being drained"),
         ("condor_off -startd", "was being shut down"),
     ],
     ids=["vacate-job", "vacate", "drain", "shutdown"],
@@ -54,6 +54,8 @@ def test_a_command(pool, command, words):
     try:
         job.wait(lambda: "Evicted: " in job.file("log"), "the verdict")
     finally:
+        if "condor_drain" in command:
+            pool.sh("condor_drain -cancel slot1@node1")
         if "condor_off" in command:
             wait_for(lambda: pool.run("pgrep -x condor_startd").returncode, "the startd's end")
             pool.sh("condor_on -startd")

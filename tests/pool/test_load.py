@@ -20,6 +20,8 @@ TRUTH = {
     "oom": (["OutOfMemory"], MEMORY_HOLD, None),
     "childs-oom": (["OutOfMemory"], MEMORY_HOLD, None),
     "killed": (["ExternalKill"], None, -9),
+    "child-killed": (["ExternalKill"], None, 0),
+    "child-crashes": (["Crashed"], None, 1),
     "removed": (["Evicted"], None, None),
     "vacated": (["Evicted", "Exited"], None, 0),
     "nodes-oom": (["NodeOutOfMemory", "Exited"], None, 0),
@@ -37,8 +39,12 @@ def _is_right(pool, ad):
     classes, hold, status = TRUTH[ad["Kind"]]
     if ad["Kind"] == "nodes-oom" and not pool.site.service:
         classes = ["Unknown", "Exited"]  # The kernel takes the supervisor too.
+    if ad["Kind"].startswith("child-") and not pool.site.service:
+        classes = ["Exited"]  # Only the service sees behind the main process.
     named = (
-        ad["Kind"] != "killed" or not pool.site.service or "python3" in str(ad.get("ChirpKilledBy"))
+        not ad["Kind"].endswith("killed")
+        or not pool.site.service
+        or "python3" in str(ad.get("ChirpKilledBy"))
     )
     return (
         (batch.classes(ad), batch.hold(ad), _status(ad)) == (classes, hold, status)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pool import expect
+from tests.pool import expect, troubles
 from tests.pool.sites import on
 
 WAITS = "hog 1 0 $CASE/ready"
@@ -67,16 +67,9 @@ def test_signals_that_a_job_sends_its_own_helpers_are_nothing(pool):
     expect.verdict(job.finished(), "Exited", LostCount=0, Lost=None, ExitVerified=True)
 
 
-POOL_OF_WORKERS = """exec python3 -ISc '
-import multiprocessing, sys, time
-def work(path):
-    open("/proc/self/comm", "w").write("worker"); open(path, "w"); time.sleep(900)
-multiprocessing.get_context("fork").Pool(1).apply(work, sys.argv[1:])' $CASE/ready"""
-
-
 @on("nested-service")
 def test_a_lost_worker_is_in_the_queue_while_the_job_hangs(pool):
-    job = _started(pool, POOL_OF_WORKERS)
+    job = _started(pool, troubles.POOL_OF_WORKERS)
     job.kill("worker")
     ad = job.wait_for_ad(lambda ad: ad.get("ChirpLost"), "the lost worker")
     assert ad["ChirpLost"].startswith("worker (SIGKILL from nightly-tidy (pid ")

@@ -14,6 +14,11 @@ THRASHES = (
     'data = mmap.mmap(os.open("data", os.O_RDONLY), 0, prot=mmap.PROT_READ)\n'
     "while True: data[int.from_bytes(os.urandom(3)) * 4]'"
 )
+POOL_OF_WORKERS = """exec python3 -ISc '
+import multiprocessing, sys, time
+def work(path):
+    open("/proc/self/comm", "w").write("worker"); open(path, "w"); time.sleep(900)
+multiprocessing.get_context("fork").Pool(1).apply(work, sys.argv[1:])' $CASE/ready"""
 WRITES_TO_FROZEN_DISK = (
     "perl -e '$0 = q(writer); open F, qq(>>$ARGV[0]); syswrite F, 1' /mnt/slow/file"
 )

@@ -1,0 +1,40 @@
+"""Records what `decide` is given in each of the scoreboard's cases, for tests/unit/test_replay.py."""
+
+import re
+
+from tests.guest.image import PROJECT
+
+SITE = "v2 nested"
+FILE = PROJECT / "tests/recorded/observations.txt"
+_FOLDER = "/run/recorded"
+# Added to the guest's copy of decide.py. It keeps the first ending of each job.
+_RECORDER = f"""
+_decide = decide
+def decide(seen, policy, earlier_runs):
+    import os
+    if seen.supervisor and not seen.supervisor.is_running:
+        title = open("/proc/self/cmdline").read()
+        path = "{_FOLDER}/" + title.partition("job ")[2].strip("\\0")
+        if not os.path.exists(path):
+            with open(path, "w") as file:
+                file.write(repr((seen, policy)))
+    return _decide(seen, policy, earlier_runs)
+"""
+_lines = []
+
+
+def start(pool):
+    path = "/opt/condor-hooks/lib/*/site-packages/condor_hooks/verdict/decide.py"
+    pool.sh(
+        f"mkdir -m 777 {_FOLDER}; cat >>{path}; python3 -m compileall -q {path}", stdin=_RECORDER
+    )
+
+
+def keep(pool, job, case):
+    if inputs := pool.guest.read(f"{_FOLDER}/{job.id}"):
+        as_code = re.sub(r"<(\w+\.\w+): [^>]*>", r"\1", inputs)
+        _lines.append(f"{case.name!r}, {case.cause!r}, {case.names!r}, {as_code}\n")
+
+
+def save():
+    FILE.write_text("".join(sorted(_lines)))
