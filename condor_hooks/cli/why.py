@@ -3,15 +3,37 @@
 from __future__ import annotations
 
 import json
+import os
+import time
 from pathlib import Path
 
 import click
 
-from condor_hooks.reporting.jobid import parse_job_id
+from condor_hooks.errors import UserError
+from condor_hooks.reading.jobid import JobId, parse_job_id
+from condor_hooks.reading.limits import memory_errors_explained
+from condor_hooks.reading.since import parse_since
+
+_LATELY = "24h"
+
+
+def _sort_out(words: tuple[str, ...]) -> tuple[JobId | None, list[Path]]:
+    """A word that reads as an ID is one. A file with such a name can be given as ./12."""
+    ids, paths = [], []
+    for word in words:
+        try:
+            ids.append(parse_job_id(word))
+        except UserError:
+            if word != "-" and not os.path.exists(word):
+                raise
+            paths.append(Path(word))
+    if ids[1:]:
+        raise UserError("give one job or cluster at a time, or none for all your troubled jobs")
+    return (ids[0] if ids else None), paths
 
 
 @click.command("why")
-@click.argument("job")
+@click.argument("words", metavar="[JOB] [FILE]...", nargs=-1)
 @click.option("-name", "--name", metavar="SCHEDD", help="Ask this schedd, not the local one.")
 @click.option("-pool", "--pool", metavar="HOST[:PORT]", help="The collector that knows the schedd.")
 @click.option(
@@ -19,40 +41,55 @@ from condor_hooks.reporting.jobid import parse_job_id
     "--file",
     "files",
     multiple=True,
-    type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path),
-    help="Look in a saved history file; can be repeated.",
+    type=click.Path(exists=True, allow_dash=True, path_type=Path),
+    help="The same as FILE; can be repeated.",
 )
+@click.option("--since", metavar="WHEN", help="Without JOB, look back this far: 24h, 7d.")
 @click.option("--skip-damaged", is_flag=True, help="Use the whole ads of a cut-off file.")
 @click.option("-json", "--json", "as_json", is_flag=True, help="Print the answer as JSON.")
+@memory_errors_explained()
 def command(
-    job: str,
+    words: tuple[str, ...],
     name: str | None,
     pool: str | None,
     files: tuple[Path, ...],
+    since: str | None,
     skip_damaged: bool,
     as_json: bool,
 ) -> None:
-    """Tell what happened to a job, and how to fix it.
+    """Tell what happened to a job or a DAG, and how to fix it.
 
-    JOB is a job or a whole cluster, in the queue or in the history.
+    JOB is a job, a cluster or a DAG, in the queue or in the history. FILE is an event log, a DAG,
+    a history file, or the output of condor_q or condor_history. With neither, it explains your
+    held jobs and those that failed in the last 24 hours.
 
     \b
     Examples:
+      condor-hooks why
+      condor-hooks why job.log
       condor-hooks why 1234.0
-      condor-hooks why 1234
-      condor-hooks why 1234.0 -name submit2.example.org -pool cm.example.org
-      condor-hooks why 1234.0 --file history.20260131T000000 --json
+      condor-hooks why analysis.dag
+      condor-hooks why 1234 -name submit2.example.org -pool cm.example.org
+      condor-hooks why 1234.0 history.20260131T000000 --json
     """
-    wanted = parse_job_id(job)
-    # Not at the top: `condor-hooks --help` loads this module, also without the report extra.
-    from condor_hooks.reporting import explanation, groups, sources, whyview
+    wanted, paths = _sort_out(words)
+    paths += files
+    earliest = parse_since(_LATELY if since is None else since, time.time())
+    if wanted and since:
+        raise UserError("give either a job or --since, not both")
+    # `condor-hooks --help` loads this module, also without the extra that these imports need.
+    from condor_hooks.reading import sources
+    from condor_hooks.why import answer, jsonview, view
 
-    source = sources.open_source(
-        files, name or (None if files else wanted.schedd), pool, skip_damaged
-    )
-    jobs = source.find(wanted, explanation.ATTRIBUTES)
-    alike = groups.group_alike(map(explanation.Explanation, jobs), source.tool_arguments)
-    if as_json:
-        click.echo(json.dumps(whyview.as_json(alike, source.tool_arguments), indent=2))
+    name = name or (wanted.schedd if wanted and not paths else None)
+    source = sources.open_source(paths, name, pool, skip_damaged)
+    if wanted:
+        found = answer.about_an_id(wanted, source)
+    elif isinstance(source, sources.QueueAndHistory):
+        found = answer.about_the_caller(source, earliest)
     else:
-        whyview.show(alike)
+        found = answer.about_files(paths, skip_damaged, earliest if since else None)
+    if as_json:
+        click.echo(json.dumps(jsonview.as_json(found), indent=2))
+    else:
+        view.show(found)

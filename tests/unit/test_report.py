@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_hooks.errors import UserError
-from condor_hooks.reporting import page
-from condor_hooks.reporting.killers import MINUTES_A_DAY, killer_name, narrowest_window
-from condor_hooks.reporting.patterns import find_patterns
-from condor_hooks.reporting.since import parse_since
-from condor_hooks.reporting.summary import Summary
-from condor_hooks.reporting.tally import ATTRIBUTES, ByClass, Table, Tally
+from condor_hooks.report import page
+from condor_hooks.report.killers import MINUTES_A_DAY, killer_name, narrowest_window
+from condor_hooks.report.patterns import find_patterns
+from condor_hooks.reading.since import parse_since
+from condor_hooks.report.summary import Summary
+from condor_hooks.report.tally import ATTRIBUTES, ByClass, Table, Tally
 from tests.unit import jobads as ads
 from tests.unit.jobads import (
     DAY,

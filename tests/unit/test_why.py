@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from condor_hooks.errors import UserError
 from condor_hooks.reporting import explanation, memorychart, whyview
-from condor_hooks.reporting.explanation import Explanation, Memory
-from condor_hooks.reporting.fixes import fix_for
-from condor_hooks.reporting.groups import group_alike
-from condor_hooks.reporting.jobid import JobId, parse_job_id
-from condor_hooks.reporting.schedd import Schedd, choose_schedd
+from condor_hooks.why.explanation import Explanation, Memory
+from condor_hooks.why.fixes import fix_for
+from condor_hooks.why.groups import group_alike
+from condor_hooks.reading.jobid import JobId, parse_job_id
+from condor_hooks.reading.schedd import Schedd, choose_schedd
 from tests.unit import jobads as ads
 from tests.unit.jobads import HELD, assert_one_line_error, command, history_text, job, values
 

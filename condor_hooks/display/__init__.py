@@ -1,0 +1,1 @@
+"""The terminal and the wording that `why` and `report` share."""

@@ -1,0 +1,105 @@
+"""Tells a file's format by its content, and reads its job ads."""
+
+from __future__ import annotations
+
+import bz2
+import gzip
+import io
+import lzma
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from typing import IO, Any
+
+from condor_hooks.reading import epochs, eventlog, structured
+from condor_hooks.reading.jobad import JobAd
+from condor_hooks.reading.limits import CHUNK, Damage, NoJobs, whole_lines
+from condor_hooks.reading.longform import LongFormReader
+
+_UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
+_HEAD = 1 << 16
+# The first line that fits one of these decides, so a title or a shell prompt may come before it.
+_FIRST_RECORD = re.compile(
+    r"^[ \t]*(?:(?P<events>\d{3} \(\d+\.-?\d+\.-?\d+\) )"
+    r"|(?P<json>\[?\s*\{\s*\"|\[\s*\]\s*\Z|\[\s*\[)"
+    r"|(?P<xml><\?xml|<classads>|<c>)"
+    r"|(?P<long>\w+[ \t]*=))",
+    re.M,
+)
+
+
+def _as_text(stream: IO[bytes]) -> IO[str]:
+    data: Any = io.BufferedReader(stream, CHUNK)
+    magic = data.peek(8)
+    unpack = next((use for start, use in _UNPACKERS.items() if magic.startswith(start)), None)
+    return io.TextIOWrapper(unpack(data) if unpack else data, "utf-8-sig", errors="replace")
+
+
+def is_epoch_history(stream: IO[bytes]) -> bool:
+    try:
+        head = _as_text(stream).read(_HEAD)
+    except (EOFError, OSError, zlib.error, lzma.LZMAError):
+        return False  # Reading the file in earnest will report this.
+    return "EpochWriteDate" in head or "RunInstanceId" in head
+
+
+class Reader:
+    def __init__(self, attributes: Iterable[str], skip_damaged: bool = False) -> None:
+        names = ("ClusterId", "ProcId", *epochs.ATTRIBUTES, *attributes)
+        self._wanted = frozenset(name.lower() for name in names)
+        self.damage = Damage(skip_damaged)
+        self._long_form = LongFormReader(self._wanted, self.damage)
+        # A DAG's jobs are in its log and in their own, so a job of a log is taken only once.
+        self._logged_jobs: set[str] = set()
+        self.repeated_jobs = 0
+
+    def read(self, stream: IO[bytes], name: str) -> Iterator[JobAd]:
+        """Closes the stream."""
+        try:
+            with _as_text(stream) as text:
+                yield from self._ads(text, name)
+        except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:
+            if getattr(error, "errno", None):
+                raise  # Only the unpackers raise an OSError that has no number.
+            self.damage.found(f"{name} is a cut-off or corrupt gzip, bzip2 or xz file")
+
+    def _ads(self, text: IO[str], name: str) -> Iterator[JobAd]:
+        head = text.read(_HEAD)
+        first = _FIRST_RECORD.search(head)
+        form = first.lastgroup if first else "long"
+        rest = whole_lines(text, name)
+        start = head[first.start() if first and form != "long" else 0 :] + next(rest, "")
+        chunks = chain([start], rest)
+        if form == "long":
+            return epochs.settled(self._long_form.ads(chunks, name))
+        if form == "events":
+            return self._logged(eventlog.text_events(chunks, name, self.damage))
+        parse = structured.json_records if form == "json" else structured.xml_records
+        records = parse(chunks, name, self.damage)
+        if "EventTypeNumber" in head and "ClusterId" not in head.partition("EventTypeNumber")[0]:
+            return self._logged(records)
+        return epochs.settled(self._structured(records, name))
+
+    def _structured(self, records: Iterable[dict[str, Any]], name: str) -> Iterator[JobAd]:
+        for number, record in enumerate(records, 1):
+            ad = structured.job_ad(record, self._wanted, name)
+            if "ClusterId" in ad and "ProcId" in ad:
+                yield ad
+            elif number == 1:
+                raise NoJobs(name)
+            else:
+                self.damage.found(f"{name}: ad {number} has no ClusterId or no ProcId")
+
+    def _logged(self, events: Iterable[eventlog.Event]) -> Iterator[JobAd]:
+        for ad in eventlog.job_ads(events):
+            if ad.text("GlobalJobId") in self._logged_jobs:
+                self.repeated_jobs += not ad.is_epoch
+                continue
+            if "GlobalJobId" in ad and not ad.is_epoch:
+                self._logged_jobs.add(ad.global_id)
+            yield ad

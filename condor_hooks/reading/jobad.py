@@ -1,0 +1,151 @@
+"""A job's ad. Its owner can write anything into it, so no value's type or content is trusted."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from enum import IntEnum
+
+from condor_hooks.condor.ads import Ad
+
+
+class Status(IntEnum):
+    """The values of JobStatus."""
+
+    IDLE = 1
+    RUNNING = 2
+    REMOVED = 3
+    COMPLETED = 4
+    HELD = 5
+    TRANSFERRING_OUTPUT = 6
+    SUSPENDED = 7
+
+
+STATUS_NAMES = {status.value: status.name.lower().replace("_", " ") for status in Status}
+HAS_LEFT_THE_QUEUE = (Status.COMPLETED, Status.REMOVED)
+SCHEDULER_UNIVERSE = 7
+
+_ON_A_NODE = (Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED)
+_LONGEST_TEXT = 2000
+_MOST_DIGITS = 15
+_LATEST_TIME = 2**33
+
+
+def printable(text: str) -> str:
+    """Replaces the characters that a terminal would act on, and cuts very long text."""
+    text = text[:_LONGEST_TEXT]
+    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def as_expression(value: object) -> str:
+    """Writes a value as `condor_q -long` does."""
+    if isinstance(value, str):
+        return '"' + value.replace('"', '\\"') + '"'
+    if isinstance(value, Mapping):
+        return f"[ {'; '.join(f'{name} = {as_expression(v)}' for name, v in value.items())} ]"
+    if isinstance(value, list):
+        return f"{{ {','.join(map(as_expression, value))} }}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "undefined" if value is None else str(value)
+
+
+class JobAd(Ad):
+    """`report` calls these getters millions of times, so they avoid Ad's general parser."""
+
+    # An epoch ad describes one run of a job, as it was when that run ended.
+    is_epoch = False
+    # This is the path of the file that the ad came from, if it came from one.
+    origin = ""
+
+    def __init__(self, expressions: dict[str, str]) -> None:
+        """The keys are in lower case, and the values have no space around them."""
+        self.expressions = expressions
+
+    def set(self, **values: object) -> None:
+        self.expressions.update({name.lower(): as_expression(v) for name, v in values.items()})
+
+    def drop(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.expressions.pop(name.lower(), None)
+
+    def text(self, name: str) -> str:
+        expression = self.expressions.get(name.lower())
+        if not expression:
+            return ""
+        inside = expression[1:-1]
+        is_plain = expression[0] == expression[-1] == '"' and '"' not in inside
+        return printable(inside if is_plain else super().text(name))
+
+    def integer(self, name: str) -> int | None:
+        """Gives only a number that can be a count, a size or a code."""
+        digits = self.expressions.get(name.lower())
+        if digits and digits.isdecimal() and len(digits) <= _MOST_DIGITS:
+            return int(digits)
+        return None
+
+    def flag(self, name: str) -> bool:
+        return self.expressions.get(name.lower(), "").lower() == "true"
+
+    def time(self, name: str) -> int | None:
+        value = self.integer(name)
+        return value if value and value < _LATEST_TIME else None
+
+    @property
+    def cluster(self) -> int:
+        return self.integer("ClusterId") or 0
+
+    @property
+    def proc(self) -> int:
+        return self.integer("ProcId") or 0
+
+    @property
+    def id(self) -> str:
+        return f"{self.cluster}.{self.proc}"
+
+    @property
+    def global_id(self) -> str:
+        """Unlike `id`, this tells apart the jobs of different schedds."""
+        return self.text("GlobalJobId") or self.id
+
+    @property
+    def status(self) -> int:
+        return self.integer("JobStatus") or 0
+
+    @property
+    def is_running(self) -> bool:
+        return self.status in _ON_A_NODE
+
+    @property
+    def is_dagman(self) -> bool:
+        is_local = self.integer("JobUniverse") == SCHEDULER_UNIVERSE
+        return is_local and self.text("Cmd").endswith("condor_dagman")
+
+    @property
+    def owner(self) -> str:
+        return self.text("Owner") or self.text("User").partition("@")[0] or "unknown"
+
+    @property
+    def node(self) -> str:
+        """A slot's name has a second @ where the startd has a name, as in slot1@1@host."""
+        slot = self.text("RemoteHost") or self.text("LastRemoteHost")
+        return slot.rpartition("@")[2]
+
+    @property
+    def vacated(self) -> int | None:
+        """The time at which the last run was vacated. The ad also keeps an earlier run's."""
+        vacated = self.time("LastVacateTime")
+        return vacated if vacated and vacated >= (self.time("JobCurrentStartDate") or 0) else None
+
+    @property
+    def ended(self) -> int | None:
+        """The time at which the last run ended, as nearly as the ad tells."""
+        if self.is_running:
+            return None
+        return self.time("CompletionDate") or self.vacated or self._ended_before_a_hold()
+
+    def _ended_before_a_hold(self) -> int | None:
+        # A held job may be removed days later, which moves EnteredCurrentStatus.
+        sent = self.time("JobCurrentStartTransferOutputDate")
+        if sent and sent >= (self.time("JobCurrentStartDate") or 0):
+            return sent
+        return self.time("EnteredCurrentStatus")

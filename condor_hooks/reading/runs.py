@@ -1,0 +1,117 @@
+"""A job's runs, and whether the verdict in its ad describes the last of them."""
+
+from __future__ import annotations
+
+import calendar
+import re
+from dataclasses import dataclass
+from enum import Enum
+
+from condor_hooks.condor import vacates
+from condor_hooks.display.wording import utc_stamp
+from condor_hooks.reading import endings
+from condor_hooks.reading.holds import HoldKind
+from condor_hooks.reading.jobad import JobAd
+from condor_hooks.verdict import history, rules
+
+ATTRIBUTES = (
+    *endings.ATTRIBUTES,
+    "ClusterId", "ProcId", "Owner", "User", "JobStatus", "JobUniverse", "Cmd",
+    "RemoteHost", "LastRemoteHost", "JobCurrentStartDate", "JobCurrentStartExecutingDate",
+    "CompletionDate", "LastVacateTime", "EnteredCurrentStatus",
+    "ChirpExitClass", "ChirpExitRun", "ChirpSupervisedRun", "ChirpGuardedRun", "ChirpExitHistory",
+)  # fmt: skip
+
+_CLASSES = {name: name for name in rules.CLASSES}
+_STAMP = re.compile(
+    r"(2[01]\d\d)-(0[1-9]|1[0-2])-([0-2]\d|3[01])T([01]\d|2[0-3]):([0-5]\d):([0-5]\d)Z", re.A
+)
+
+
+class Standing(str, Enum):
+    """How much is known about the last run."""
+
+    JUDGED = "judged"
+    RUNNING = "running"
+    # A supervisor began the run and gave no verdict.
+    LOST = "lost"
+    # A supervisor began the run, and HTCondor records that it ended the run itself.
+    STOPPED = "stopped"
+    # A supervisor began the run, and a hold dropped the update that carried its verdict.
+    DROPPED = "dropped"
+    UNSUPERVISED = "unsupervised"
+    NEVER_RAN = "never ran"
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """An entry of ChirpExitHistory."""
+
+    exit_class: str
+    node: str
+    started: int
+
+
+class Runs:
+    """An ad keeps its attributes from run to run, so each counts only if it names the last run."""
+
+    def __init__(self, job: JobAd) -> None:
+        self._job = job
+        self.started = started = job.time("JobCurrentStartDate")
+        self.ending = endings.ending_of(job)
+        self.earlier: list[EarlierRun] = []
+        node = self._read_history()
+        self.node = node or job.node
+        judged_run = job.time("ChirpExitRun")
+        is_judged = started is not None and judged_run == started
+        self.has_stale_verdict = judged_run is not None and not is_judged
+        self.is_supervised = is_judged or bool(node) or self._has_a_start_report()
+        # The class is that of the last run, if that run was supervised and has ended.
+        self.standing, self.exit_class = self._standing(is_judged)
+
+    def _read_history(self) -> str:
+        """Collects the earlier runs, and returns the node of the last run's own entry."""
+        entries = self._job.text("ChirpExitHistory")
+        if not entries:
+            return ""
+        last_stamp = utc_stamp(self.started) if self.started else ""
+        last_node = ""
+        for name, node, stamp in history.parse(entries):
+            if stamp == last_stamp:
+                last_node = node
+            elif fields := _STAMP.fullmatch(stamp):
+                started = calendar.timegm(tuple(map(int, fields.groups())))
+                self.earlier.append(EarlierRun(_CLASSES.get(name, rules.UNKNOWN), node, started))
+        return last_node
+
+    def _has_a_start_report(self) -> bool:
+        reports = (self._job.time("ChirpSupervisedRun"), self._job.time("ChirpGuardedRun"))
+        return self.started is not None and self.started in reports
+
+    def _standing(self, is_judged: bool) -> tuple[Standing, str | None]:
+        job = self._job
+        if is_judged:
+            return Standing.JUDGED, _CLASSES.get(job.text("ChirpExitClass"), rules.UNKNOWN)
+        if job.is_running:
+            return Standing.RUNNING, None
+        if not self.is_supervised:
+            has_run = self.started or self.earlier
+            return Standing.UNSUPERVISED if has_run else Standing.NEVER_RAN, None
+        if job.integer("VacateReasonCode") in vacates.DELIBERATE:
+            return Standing.STOPPED, rules.EVICTED
+        # A memory hold without a verdict means that the kernel killed the supervisor too.
+        if self.ending.hold and self.ending.hold.kind != HoldKind.MEMORY:
+            return Standing.DROPPED, None
+        return Standing.LOST, rules.UNKNOWN
+
+    @property
+    def is_current(self) -> bool:
+        """Tells whether the supervisor's figures in the ad are those of the last run."""
+        return self.is_supervised and not self.has_stale_verdict
+
+    def seconds(self, ended: int | None) -> int | None:
+        """Gives the last run's length, without the transfer of its input."""
+        if not self.started or not ended:
+            return None
+        began = max(self.started, self._job.time("JobCurrentStartExecutingDate") or 0)
+        return ended - began if ended >= began else None

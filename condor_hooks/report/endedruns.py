@@ -1,0 +1,138 @@
+"""One ended run, with the facts that a report counts."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache
+
+from condor_hooks.reading.endings import UNRECORDED, Ending, Outcome
+from condor_hooks.reading.holds import HoldKind
+from condor_hooks.reading.jobad import JobAd
+from condor_hooks.verdict import rules
+from condor_hooks.verdict.signalnames import fault_meaning
+
+# An eviction is the pool's own decision, and so it is no trouble.
+TROUBLED_CLASSES = tuple(c for c in rules.CLASSES if c not in (rules.EXITED, rules.EVICTED))
+TROUBLED_OUTCOMES = (Outcome.FAILED, Outcome.SIGNAL, Outcome.HELD)
+FAST_FAILURE_S = 30
+
+_SIGILL = 4
+_LOST_TO_SIGILL = re.compile(r"(?:^|; )([^;]+?) \(SIGILL\)")
+_LOST_CONTACT = (1002, 1007, 1008)
+
+
+class Symptom(str, Enum):
+    """A kind of trouble that can gather on one node. Each value is a pattern's `kind`."""
+
+    MEMORY = "node-memory"
+    CRASHES = "node-crashes"
+    START_FAILURES = "node-start-failures"
+    NO_VERDICTS = "node-no-verdicts"
+    FAST_FAILURES = "node-fast-failures"
+    FAILURES = "node-failures"
+    KILLS = "node-kills"
+    HOLDS = "node-holds"
+
+
+_SYMPTOMS_OF_CLASSES: dict[str | None, Symptom] = {
+    rules.NODE_OUT_OF_MEMORY: Symptom.MEMORY,
+    rules.CRASHED: Symptom.CRASHES,
+    rules.START_FAILED: Symptom.START_FAILURES,
+    rules.UNKNOWN: Symptom.NO_VERDICTS,
+}
+
+
+# There is one object for each kind, so that the counters can hash it by its identity.
+@dataclass(frozen=True, eq=False)
+class Kind:
+    exit_class: str | None
+    outcome: Outcome
+    # The label is the class, or HTCondor's outcome where that says more.
+    label: str
+    is_trouble: bool
+
+
+@cache
+def _kind(exit_class: str | None, outcome: Outcome) -> Kind:
+    is_trouble = exit_class in TROUBLED_CLASSES or outcome in TROUBLED_OUTCOMES
+    label = exit_class or outcome.value
+    if exit_class == rules.EVICTED and outcome != Outcome.HELD:
+        is_trouble = False
+    elif exit_class in (rules.EXITED, rules.EVICTED) and outcome != Outcome.UNRECORDED:
+        label = outcome.value
+    return Kind(exit_class, outcome, label, is_trouble)
+
+
+def kind_of(exit_class: str | None, ending: Ending = UNRECORDED) -> Kind:
+    if ending.hold and ending.hold.kind == HoldKind.REQUESTED:
+        return _kind(exit_class, Outcome.VACATED)
+    return _kind(exit_class, ending.outcome)
+
+
+@dataclass
+class EndedRun:
+    job: JobAd
+    kind: Kind
+    ending: Ending
+    node: str
+    started: int | None
+    # ChirpExitHistory records neither of these for an earlier run.
+    ended: int | None = None
+    seconds: int | None = None
+
+    @property
+    def core_seconds(self) -> int:
+        if not self.seconds or not self.node:
+            return 0
+        job = self.job
+        return self.seconds * (job.integer("CpusProvisioned") or job.integer("RequestCpus") or 1)
+
+    @property
+    def is_an_unexplained_kill(self) -> bool:
+        signal = self.ending.signal
+        return self.kind.exit_class is None and signal is not None and not fault_meaning(signal)
+
+    @property
+    def is_held_for_memory(self) -> bool:
+        return self.ending.hold is not None and self.ending.hold.kind == HoldKind.MEMORY
+
+    @property
+    def lacks_a_cause(self) -> bool:
+        """Tells whether HTCondor's record leaves open what a verdict would have settled."""
+        ending = self.ending
+        is_lost = ending.vacate is not None and ending.vacate.code in _LOST_CONTACT
+        is_open = self.is_an_unexplained_kill or self.is_held_for_memory or is_lost
+        return self.kind.exit_class is None and (is_open or bool(ending.signal_behind_a_shell))
+
+    @property
+    def symptoms(self) -> list[Symptom]:
+        """Applies to a run that ended in trouble."""
+        exit_class, ending = self.kind.exit_class, self.ending
+        found = []
+        if exit_class in _SYMPTOMS_OF_CLASSES:
+            found.append(_SYMPTOMS_OF_CLASSES[exit_class])
+        elif exit_class not in (rules.EXITED, rules.EVICTED, None):
+            return []
+        elif ending.hold:
+            is_start = ending.hold.kind == HoldKind.START
+            found.append(Symptom.START_FAILURES if is_start else Symptom.HOLDS)
+        elif ending.signal:
+            found.append(Symptom.KILLS if self.is_an_unexplained_kill else Symptom.CRASHES)
+        else:
+            found.append(Symptom.FAILURES)
+        if self.seconds is not None and self.seconds <= FAST_FAILURE_S:
+            found.append(Symptom.FAST_FAILURES)
+        return found
+
+
+def program_that_died_of_sigill(job: JobAd, ending: Ending, is_judged: bool) -> str:
+    """Gives "" if none did. Without ChirpLost, the program is the job's own."""
+    if is_judged and (lost := _LOST_TO_SIGILL.search(job.text("ChirpLost"))):
+        return lost[1]
+    signals = (ending.signal, ending.signal_behind_a_shell)
+    if _SIGILL in signals or (is_judged and job.integer("ChirpKillSignal") == _SIGILL):
+        return os.path.basename(job.text("Cmd")) or "a program"
+    return ""

@@ -1,0 +1,259 @@
+"""What stands out in a tally."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from condor_hooks.display.wording import core_hours, counted, local_time, percent
+from condor_hooks.reading.endings import Outcome
+from condor_hooks.report import killers
+from condor_hooks.report.endedruns import FAST_FAILURE_S, Symptom
+from condor_hooks.report.killers import Killer, narrowest_window
+from condor_hooks.report.rows import Node, User
+from condor_hooks.report.tally import PLACE_SEPARATOR, Tally
+from condor_hooks.verdict import rules
+
+_FEWEST_CASES = 3
+_FEWEST_STALLS = 2
+_FEWEST_ROOMY_JOBS = 10
+_FEWEST_FAILURES = 10
+_LONGEST_WINDOW_MINUTES = 60
+_MOST_KILLS = 0.8
+_TIMES_THE_USUAL_RATE = 3
+_CHANCE_OF_A_FALSE_ALARM = 0.01
+_ALARMING_SHARE = 0.1
+_SHOWN_OF_A_KIND = 5
+
+# For each symptom, this table has what to say of a node where it gathers, and what to do.
+_NODE_TROUBLES = {
+    Symptom.MEMORY: (
+        "keeps running out of memory",
+        "Its slots may promise more than it has: raise RESERVED_MEMORY, or find what else runs.",
+    ),
+    Symptom.FAST_FAILURES: (
+        f"fails jobs within {FAST_FAILURE_S} s",
+        "Such a node can empty the queue: drain it, and look for a missing mount or a full disk.",
+    ),
+    Symptom.CRASHES: (
+        "has more than its share of crashes",
+        "Compare its CPU, libraries and kernel log with the other nodes'.",
+    ),
+    Symptom.START_FAILURES: ("often cannot start jobs", "Look for a missing mount or interpreter."),
+    Symptom.NO_VERDICTS: (
+        "often gives no verdict",
+        "Run `condor-hooks check` there, and look for reboots.",
+    ),
+    Symptom.FAILURES: (
+        "has more than its share of failed exits",
+        "Compare its mounts and software with the other nodes'.",
+    ),
+    Symptom.KILLS: (
+        "has more than its share of jobs killed by a signal",
+        "Look for OOM kills in its kernel log, and for scripts that kill processes.",
+    ),
+    Symptom.HOLDS: ("has more than its share of holds", "Read the example's hold reason."),
+}
+
+
+@dataclass(frozen=True)
+class Pattern:
+    kind: str
+    subject: str
+    count: int
+    finding: str
+    advice: str
+    example: str  # This is a job ID, or empty.
+
+
+def _timing(killer: Killer) -> tuple[str, bool]:
+    """A clause on when the kills came, and whether that looks like a schedule."""
+    timed = sum(killer.by_minute)
+    for needed in (timed, math.ceil(_MOST_KILLS * timed)):
+        if needed < _FEWEST_CASES:
+            continue
+        window = narrowest_window(killer.by_minute, needed)
+        if window.minutes <= _LONGEST_WINDOW_MINUTES and killer.first and killer.last:
+            share = "all" if window.kills == killer.jobs else f"{window.kills:,} of them"
+            is_one_burst = killer.last - killer.first <= 60 * _LONGEST_WINDOW_MINUTES
+            if is_one_burst:
+                return f", {share} {window} on {local_time(killer.first)[:10]}", False
+            return f", {share} {window}, over {counted(len(killer.days), 'day')}", True
+    return "", False
+
+
+def _killers(tally: Tally) -> Iterator[Pattern]:
+    for name, killer in tally.killers.rows.items():
+        if killer.jobs < _FEWEST_CASES:
+            continue
+        where = counted(len(killer.nodes), "node")
+        if len(killer.nodes) == 1:
+            (where,) = killer.nodes
+        elif len(killer.nodes) == killers.MOST_REMEMBERED:
+            where = f"at least {where}"
+        when, is_scheduled = _timing(killer)
+        if name == killers.UNKNOWN_SENDER:
+            schedule = "That looks scheduled: look for a cron job or a timer. " * is_scheduled
+            advice = f"{schedule}The node service names senders: see that it runs on those nodes."
+        elif is_scheduled:
+            advice = "That looks scheduled: look for a cron job or a timer."
+        else:
+            advice = "Find out why it signals jobs' processes."
+        finding = f"{counted(killer.jobs, 'job')} on {where} were killed by {name}{when}."
+        yield Pattern("killer", name, killer.jobs, finding, advice, killer.example)
+
+
+def _is_beyond_chance(cases: int, expected: float, nodes: int) -> bool:
+    """Among thousands of nodes some are always unlucky. Chernoff's bound on a Poisson count's
+    tail, times the number of nodes, bounds the chance that luck alone did this to any of them."""
+    if cases < _TIMES_THE_USUAL_RATE * expected:
+        return False
+    surprise = cases * math.log(cases / expected) - cases + expected
+    return surprise > math.log(nodes / _CHANCE_OF_A_FALSE_ALARM)
+
+
+def _expected_cases(tally: Tally, node: Node, symptom: Symptom, rate_elsewhere: float) -> float:
+    """Gives the cases that the node would have if each user's jobs fared there as elsewhere.
+
+    One made-up run joins each user's runs elsewhere, since no case in a few runs does not prove a
+    rate of zero. It has the pool's rate, except for the user with the most cases here, for whom it
+    is a case. So one user's jobs count against a node only if they do well on other nodes.
+    """
+    cases = node.symptoms_by_user[symptom]
+    ((worst_user, _),) = cases.most_common(1)
+    expected = (node.total - sum(node.runs_by_user.values())) * rate_elsewhere
+    for name, runs_here in node.runs_by_user.items():
+        user = tally.users.rows.get(name) or User()
+        other_cases = max(0, user.symptoms[symptom] - cases[name])
+        other_runs = max(0, user.total - runs_here)
+        made_up = 1 if name == worst_user else rate_elsewhere
+        expected += runs_here * (other_cases + made_up) / (other_runs + 1)
+    return expected
+
+
+def _node_symptoms(
+    tally: Tally, name: str, node: Node, everywhere: Counter[Symptom]
+) -> Iterator[Pattern]:
+    total, node_count = node.total, len(tally.nodes.rows)
+    other_runs = tally.runs.total - total
+    fast_failures = 0
+    for symptom, (trouble, advice) in _NODE_TROUBLES.items():
+        cases = sum(node.symptoms_by_user.get(symptom, {}).values())
+        # A node that fails jobs at once has no need of a second finding for the same runs.
+        if cases < _FEWEST_CASES or (symptom == Symptom.FAILURES and cases < 2 * fast_failures):
+            continue
+        other_cases = max(0, everywhere[symptom] - cases)
+        rate_elsewhere = (other_cases + 1) / (other_runs + 1)
+        # A shortage is the node's fault even when every node has it.
+        is_alarming = symptom == Symptom.MEMORY and cases >= _ALARMING_SHARE * total
+        if is_alarming or _is_beyond_chance(
+            cases, _expected_cases(tally, node, symptom, rate_elsewhere), node_count
+        ):
+            fast_failures = cases if symptom == Symptom.FAST_FAILURES else fast_failures
+            rest = f", against {percent(other_cases, other_runs)} elsewhere" if other_runs else ""
+            finding = f"{name} {trouble}: {cases:,} of its {total:,} runs ({percent(cases, total)}{rest})."
+            yield Pattern(symptom.value, name, cases, finding, advice, node.examples[symptom])
+
+
+def _nodes(tally: Tally) -> Iterator[Pattern]:
+    everywhere: Counter[Symptom] = Counter()
+    for user in tally.users.rows.values():
+        everywhere.update(user.symptoms)
+    for name, node in tally.nodes.rows.items():
+        if node.troubles >= _FEWEST_CASES:
+            yield from _node_symptoms(tally, name, node, everywhere)
+        if node.unkillable:
+            finding = (
+                f"{counted(node.unkillable, 'job')} on {name} left processes that survived SIGKILL."
+            )
+            advice = "Look for a hung mount or device there."
+            example = node.examples["unkillable"]
+            yield Pattern("node-unkillable", name, node.unkillable, finding, advice, example)
+
+
+def _illegal_instructions(tally: Tally) -> Iterator[Pattern]:
+    places = [
+        (*key.partition(PLACE_SEPARATOR)[::2], cases) for key, cases in tally.sigill_places.ranked()
+    ]
+    node_counts = Counter(program for _, program, _ in places)
+    for node, program, cases in places:
+        # A program that dies so on most nodes has reached a trap, and no node is to blame.
+        is_the_programs = node_counts[program] > max(1, len(tally.nodes.rows) / 2)
+        if cases.weight >= _FEWEST_CASES and not is_the_programs:
+            others = node_counts[program] - 1
+            elsewhere = f"on {counted(others, 'other node')}" if others else "on no other node"
+            finding = f"{program} died of SIGILL {cases.weight:,} times on {node}, and {elsewhere}."
+            advice = "The node's CPU may be too old for it: have those jobs require a Microarch."
+            yield Pattern(
+                "node-illegal-instruction", node, cases.weight, finding, advice, cases.example
+            )
+
+
+def _stalls(tally: Tally) -> Iterator[Pattern]:
+    for key, cases in tally.stall_places.ranked():
+        node, _, mount = key.partition(PLACE_SEPARATOR)
+        if cases.weight >= _FEWEST_STALLS:
+            finding = f"{counted(cases.weight, 'job')} on {node} stalled on {mount}."
+            advice = "Check that mount there, and its server."
+            yield Pattern("node-stalled-mount", node, cases.weight, finding, advice, cases.example)
+
+
+def _short_requests(name: str, user: User) -> Pattern:
+    often = "always" if user.short_jobs == user.jobs else "mostly"
+    share = f"{user.short_jobs:,} of {user.jobs:,} jobs"
+    finding = f"{name}'s memory requests are {often} too small: {share} reached their limit."
+    if user.has_unverified_holds:
+        finding = f"{name}'s memory requests may be too small: {share} were stopped for memory."
+    advice = "Ask them to raise request_memory."
+    if user.needed_mb:
+        advice = f"request_memory = {user.needed_mb} covers those that finished on a later run."
+    elif user.suggested_mb:
+        advice = f"The next size to try is request_memory = {user.suggested_mb}."
+    example = user.examples.get(rules.OUT_OF_MEMORY, "")
+    return Pattern("user-short", name, user.short_jobs, finding, advice, example)
+
+
+def _users(tally: Tally) -> Iterator[Pattern]:
+    for name, user in tally.users.rows.items():
+        if user.short_jobs >= max(_FEWEST_CASES, user.jobs // 2 + 1):
+            yield _short_requests(name, user)
+        strays = user.by_class[rules.STRAY_PROCESSES]
+        if strays >= max(_FEWEST_CASES, user.total / 2):
+            finding = f"{name}'s jobs leave processes running: {strays:,} of {user.total:,} runs."
+            advice = "Their scripts should wait for what they start."
+            example = user.examples[rules.STRAY_PROCESSES]
+            yield Pattern("user-strays", name, strays, finding, advice, example)
+        failures = user.by_label()[Outcome.FAILED]
+        if failures >= max(_FEWEST_FAILURES, user.total / 2):
+            finding = f"{name}'s jobs mostly fail: {failures:,} of {user.total:,} runs."
+            if user.lost_core_seconds:
+                finding += f" Their troubles took {core_hours(user.lost_core_seconds)} core-hours."
+            advice = "Ask them to try one job before they submit many."
+            yield Pattern(
+                "user-failures", name, failures, finding, advice, user.examples[Outcome.FAILED]
+            )
+        if user.roomy_jobs >= max(_FEWEST_ROOMY_JOBS, 0.9 * user.jobs) and user.roomy_mb:
+            finding = (
+                f"{name} asks for far more memory than needed: {user.roomy_jobs:,} of "
+                f"{user.jobs:,} jobs used under a quarter of their limit."
+            )
+            advice = f"request_memory = {user.roomy_mb} covers their sampled peaks."
+            yield Pattern("user-roomy", name, user.roomy_jobs, finding, advice, "")
+
+
+def find_patterns(tally: Tally) -> list[Pattern]:
+    """Gives killers, then nodes, then users; within each kind, the largest comes first."""
+    found: list[Pattern] = []
+    for finder in (_killers, _nodes, _illegal_instructions, _stalls, _users):
+        found += sorted(finder(tally), key=lambda p: (p.kind, -p.count, p.subject))
+    return found
+
+
+def headline_patterns(patterns: list[Pattern]) -> list[Pattern]:
+    """The first few of each kind, so that one kind cannot bury the others."""
+    by_kind: dict[str, list[Pattern]] = {}
+    for pattern in patterns:
+        by_kind.setdefault(pattern.kind, []).append(pattern)
+    return [pattern for alike in by_kind.values() for pattern in alike[:_SHOWN_OF_A_KIND]]

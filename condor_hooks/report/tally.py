@@ -1,0 +1,266 @@
+"""Counts a stream of job ads. Only an epoch history makes the memory grow with their number."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+from condor_hooks.reading import holds, runs
+from condor_hooks.reading.endings import UNRECORDED, Outcome
+from condor_hooks.reading.jobad import JobAd
+from condor_hooks.reading.runs import Runs, Standing
+from condor_hooks.report.endedruns import EndedRun, kind_of, program_that_died_of_sigill
+from condor_hooks.report.killers import Killer, killer_name
+from condor_hooks.report.rows import Cases, Node, RunCounts, Table, User
+from condor_hooks.verdict import rules
+from condor_hooks.verdict.signalnames import signal_name
+
+ATTRIBUTES = (
+    *(name for name in runs.ATTRIBUTES if not name.endswith("Reason")),
+    "GlobalJobId", "CpusProvisioned", "RequestCpus",
+    "ChirpKilledBy", "ChirpKillSignal", "ChirpUnkillableCount", "ChirpExitCause",
+    "ChirpLost", "ChirpStalledSince", "ChirpStalledOn", "ChirpMemoryStallPercent",
+    "ChirpMemoryLimitMB", "ChirpMemoryPeakMB", "ChirpMemorySuggestedMB",
+)  # fmt: skip
+
+# A name in a table of places is a node and a program or a mount, with this between them.
+PLACE_SEPARATOR = "\n"
+
+_FINISHED = (rules.EXITED, rules.STRAY_PROCESSES)
+_ROOMY_LIMIT_MB = 2048
+_SMALL_SHARE = 0.25
+_QUARTER_HOUR = 900
+_MOST_USERS_OF_A_NODE = 500
+
+
+@lru_cache(maxsize=4096)
+def _day_and_hour(quarter_hours: int) -> tuple[str, int]:
+    """Gives the day in UTC and the local hour. Every time zone is a whole number of quarters."""
+    moment = quarter_hours * _QUARTER_HOUR
+    return time.strftime("%Y-%m-%d", time.gmtime(moment)), time.localtime(moment).tm_hour
+
+
+@dataclass
+class _KnownRuns:
+    """What the epoch ads have told of a job, kept until the job's own ad comes."""
+
+    __slots__ = ("exit_class", "owner", "standing", "starts", "was_short")
+    starts: tuple[int | None, ...]
+    owner: str
+    standing: Standing
+    exit_class: str | None
+    was_short: bool
+
+
+class Tally:
+    def __init__(self, since: int | None = None, names_schedds: bool = False) -> None:
+        self._since = since or 0
+        self._names_schedds = names_schedds
+        self._awaiting_their_ads: dict[str, _KnownRuns] = {}
+        self.standings: Counter[Standing] = Counter()
+        self.jobs: Counter[str] = Counter()  # This counts by the class of the last run.
+        self.first: int | None = None
+        self.last: int | None = None
+        self.runs = RunCounts()
+        self.core_seconds = 0
+        self.untimed_runs = 0
+        self.lost_by_label: Counter[str] = Counter()
+        self.lacking_a_cause = Cases()
+        self.nodes = Table(Node, 40_000)
+        self.users = Table(User, 10_000)
+        self.days = Table(RunCounts, 4_000)
+        self.hours = [RunCounts() for _ in range(24)]
+        self.killers = Table(Killer, 200)
+        self.details = {
+            name: Table(Cases, 500)
+            for name in ("holds", "signals", "exit_codes", "vacates", "causes", "lost", "stalls")
+        }
+        self.sigill_places = Table(Cases, 10_000)
+        self.stall_places = Table(Cases, 10_000)
+        self.memory_stalls = Cases()
+
+    def count(self, ads: Iterable[JobAd]) -> None:
+        """A job's epoch ads must come before its own ad."""
+        for ad in ads:
+            self._add(ad)
+        for known in self._awaiting_their_ads.values():
+            self._add_job(known.owner, known.standing, known.exit_class, known.was_short, True)
+        self._awaiting_their_ads.clear()
+
+    def _add(self, job: JobAd) -> None:
+        ended = job.ended
+        if ended and ended < self._since:
+            return
+        if ended:
+            self.first = min(ended, self.first or ended)
+            self.last = max(ended, self.last or ended)
+        story = Runs(job)
+        owner = sys.intern(job.owner)
+        known = (
+            self._awaiting_their_ads.pop(job.global_id, None) if self._awaiting_their_ads else None
+        )
+        starts, was_short = (known.starts, known.was_short) if known else ((), False)
+
+        new_runs = [run for run in self._ended_runs(job, story, ended) if run.started not in starts]
+        for run in new_runs:
+            was_short |= self._add_run(run, owner)
+        if story.started not in starts and story.is_current:
+            self._add_reports(job, story, owner, was_short)
+        if job.is_epoch:
+            starts += tuple(run.started for run in new_runs)
+            known = _KnownRuns(starts, owner, story.standing, story.exit_class, was_short)
+            self._awaiting_their_ads[job.global_id] = known
+        else:
+            self._add_job(
+                owner, story.standing, story.exit_class, was_short, bool(starts or new_runs)
+            )
+
+    def _ended_runs(self, job: JobAd, story: Runs, ended: int | None) -> list[EndedRun]:
+        # An epoch ad's earlier runs have ads of their own. The end of any other earlier run is not
+        # recorded, so --since goes by its start.
+        found = [
+            EndedRun(job, kind_of(run.exit_class), UNRECORDED, run.node, run.started)
+            for run in (() if job.is_epoch else story.earlier)
+            if run.started >= self._since
+        ]
+        ending, exit_class = story.ending, story.exit_class
+        has_run = story.started and ending is not UNRECORDED
+        is_held_unstarted = ending.hold and ending.hold.kind != holds.HoldKind.REQUESTED
+        if exit_class or has_run or is_held_unstarted:
+            node = story.node or ("unknown" if exit_class else "")
+            kind = kind_of(exit_class, ending)
+            found.append(
+                EndedRun(job, kind, ending, node, story.started, ended, story.seconds(ended))
+            )
+        return found
+
+    def _add_job(
+        self, owner: str, standing: Standing, exit_class: str | None, was_short: bool, has_run: bool
+    ) -> None:
+        self.standings[standing] += 1
+        if exit_class:
+            self.jobs[exit_class] += 1
+        if has_run:
+            user = self.users[owner]
+            user.jobs += 1
+            user.short_jobs += was_short
+
+    def _example(self, job: JobAd) -> str:
+        """`why` finds the schedd from a GlobalJobId."""
+        return job.global_id if self._names_schedds else job.id
+
+    def _add_run(self, run: EndedRun, owner: str) -> bool:
+        """Returns whether the run had too little memory."""
+        kind, user = run.kind, self.users[owner]
+        rows: list[RunCounts] = [self.runs, user]
+        node = self.nodes[run.node] if run.node else None
+        if node:
+            rows.append(node)
+            if len(node.runs_by_user) < _MOST_USERS_OF_A_NODE or owner in node.runs_by_user:
+                node.runs_by_user[owner] += 1
+        if run.started:
+            rows.append(self.days[_day_and_hour(run.started // _QUARTER_HOUR)[0]])
+        if run.ended:
+            rows.append(self.hours[_day_and_hour(run.ended // _QUARTER_HOUR)[1]])
+        for row in rows:
+            row.kinds[kind] += 1
+        core_seconds = run.core_seconds
+        self.core_seconds += core_seconds
+        self.untimed_runs += run.seconds is None and run.started is not None
+        if kind.outcome == Outcome.SUCCEEDED and not kind.is_trouble:
+            return False
+        self._add_details(run, core_seconds)
+        if not kind.is_trouble:
+            return False
+        for row in rows:
+            row.troubles += 1
+            row.lost_core_seconds += core_seconds
+        self.lost_by_label[kind.label] += core_seconds
+        self._add_symptoms(run, owner, user, node)
+        is_unverified = run.is_held_for_memory and kind.exit_class is None
+        user.has_unverified_holds |= is_unverified
+        if is_unverified:
+            user.examples.setdefault(rules.OUT_OF_MEMORY, self._example(run.job))
+        return is_unverified or kind.exit_class == rules.OUT_OF_MEMORY
+
+    def _add_symptoms(self, run: EndedRun, owner: str, user: User, node: Node | None) -> None:
+        example = self._example(run.job)
+        user.examples.setdefault(run.kind.label, example)
+        if node:
+            for symptom in run.symptoms:
+                user.symptoms[symptom] += 1
+                node.symptoms_by_user.setdefault(symptom, Counter())[owner] += 1
+                node.examples.setdefault(symptom, example)
+
+    def _add_details(self, run: EndedRun, core_seconds: int) -> None:
+        ending, example = run.ending, self._example(run.job)
+        facts = {
+            "holds": ending.hold and ending.hold.kind.value,
+            "signals": ending.signal and signal_name(ending.signal),
+            "exit_codes": ending.exit_code and str(ending.exit_code),
+        }
+        if ending.outcome == Outcome.VACATED:
+            code = ending.vacate.code if ending.vacate else 0
+            facts["vacates"] = holds.VACATE_CAUSES.get(code, "for no recorded reason")
+        for table, name in facts.items():
+            if name:
+                self.details[table][name].add(example, core_seconds)
+        if run.lacks_a_cause:
+            self.lacking_a_cause.add(example, core_seconds)
+        if run.is_an_unexplained_kill:
+            self.killers[killer_name("")].add(example, run.node, ending.signal, run.ended)
+        if run.kind.exit_class is None:
+            self._add_sigill(run.job, run.node, program_that_died_of_sigill(run.job, ending, False))
+
+    def _add_sigill(self, job: JobAd, node: str, program: str) -> None:
+        if program and node:
+            self.sigill_places[node + PLACE_SEPARATOR + program].add(self._example(job))
+
+    def _add_reports(self, job: JobAd, story: Runs, owner: str, was_short: bool) -> None:
+        """Counts what the supervisor reported on the last run, which may still be running."""
+        node, exit_class = story.node or "unknown", story.exit_class
+        waits_on = job.text("ChirpStalledOn")
+        if waits_on and (job.time("ChirpStalledSince") or 0) >= (story.started or 0):
+            self.details["stalls"][waits_on].add(self._example(job))
+            if waits_on.startswith("/"):
+                self.stall_places[node + PLACE_SEPARATOR + waits_on].add(self._example(job))
+        if lost := job.text("ChirpLost"):
+            # The name and the signal stay the same from run to run, and the sender's PID does not.
+            first = lost.partition("; ")[0].partition(" from ")[0].removesuffix(")")
+            self.details["lost"][f"{first})"].add(self._example(job))
+        if job.integer("ChirpMemoryStallPercent"):
+            self.memory_stalls.add(self._example(job))
+        if story.standing != Standing.JUDGED:
+            return
+        if cause := job.text("ChirpExitCause"):
+            self.details["causes"][cause].add(self._example(job))
+        if lost or story.ending.outcome != Outcome.SUCCEEDED:
+            self._add_sigill(job, node, program_that_died_of_sigill(job, story.ending, True))
+        if exit_class in (rules.EXTERNAL_KILL, rules.NODE_OUT_OF_MEMORY):
+            sender = job.text("ChirpKilledBy")
+            if sender or exit_class == rules.EXTERNAL_KILL:
+                killer = self.killers[killer_name(sender)]
+                killer.add(self._example(job), node, job.integer("ChirpKillSignal"), job.ended)
+        if job.integer("ChirpUnkillableCount"):
+            self.nodes[node].unkillable += 1
+            self.nodes[node].examples["unkillable"] = self._example(job)
+        _add_memory(job, exit_class, self.users[owner], was_short)
+
+
+def _add_memory(job: JobAd, exit_class: str | None, user: User, was_short: bool) -> None:
+    suggested = job.integer("ChirpMemorySuggestedMB") or 0
+    if exit_class == rules.OUT_OF_MEMORY:
+        user.suggested_mb = max(user.suggested_mb, suggested)
+    elif exit_class in _FINISHED and was_short:
+        # The limit under which it finished is safer than a sampled peak, which can miss a spike.
+        user.needed_mb = max(user.needed_mb, job.integer("ChirpMemoryLimitMB") or suggested)
+    elif exit_class in _FINISHED:
+        # A peak of 0 was not measured.
+        limit, peak = job.integer("ChirpMemoryLimitMB") or 0, job.integer("ChirpMemoryPeakMB")
+        if limit >= _ROOMY_LIMIT_MB and peak and peak < _SMALL_SHARE * limit:
+            user.roomy_jobs += 1
+            user.roomy_mb = max(user.roomy_mb, suggested)

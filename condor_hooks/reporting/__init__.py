@@ -1,1 +1,0 @@
-"""Reading verdicts back: the parts of `why` and `report`. The supervisor never loads this."""

@@ -1,0 +1,98 @@
+"""The facts that `why` lists under an explanation, each with a label."""
+
+from __future__ import annotations
+
+from condor_hooks.display.wording import counted
+from condor_hooks.reading import expressions, holds
+from condor_hooks.reading.endings import Outcome
+from condor_hooks.reading.holds import Hold, HoldKind
+from condor_hooks.reading.jobad import Status
+from condor_hooks.verdict import rules
+from condor_hooks.verdict.signalnames import signal_name
+from condor_hooks.why.explanation import Explanation
+
+
+def _processes(count: int | None, names: str = "") -> str:
+    return ": ".join(filter(None, [counted(count, "process"), names])) if count else names
+
+
+def _verdict(about: Explanation) -> dict[str, str]:
+    job = about.job
+    proof = "verified" if about.is_verified else "inferred, not proven"
+    if "ChirpExitVerified" not in job:
+        proof = "from the event log, which does not say whether it is proven"
+    kills, victim = job.integer("ChirpOomKills"), job.text("ChirpOomVictim")
+    oom_kills = "none" if kills == 0 else "not known"
+    if kills:
+        oom_kills = f"{kills}, first {victim}" if victim else str(kills)
+    signal = job.integer("ChirpKillSignal")
+    return {
+        "Verdict": f"{about.exit_class}, {proof}",
+        "Cause": about.cause,
+        "OOM kills": oom_kills,
+        "Signal": signal_name(signal) if signal else "",
+        "Killed by": job.text("ChirpKilledBy"),
+        "Left running": _processes(job.integer("ChirpStrayCount"), job.text("ChirpStrays")),
+        "Survived SIGKILL": _processes(
+            job.integer("ChirpUnkillableCount"), job.text("ChirpUnkillable")
+        ),
+        "Left the cgroup": _processes(job.integer("ChirpEscapedCount")),
+    }
+
+
+def _sizes(about: Explanation) -> dict[str, str]:
+    job, memory = about.job, about.memory
+    peak = "peak" if about.is_judged else "peak last reported"
+    figures = {peak: memory.peak_mb, "limit": memory.limit_mb, "request": about.requested_mb}
+    if about.requested_mb is None and memory.limit_mb is None:
+        figures["slot"] = job.integer("MemoryProvisioned")
+    if memory.peak_mb is None and about.runs.started:
+        # HTCondor writes 0 for a run that ended before its first poll.
+        figures["HTCondor's polled usage"] = expressions.size(job, "MemoryUsage") or None
+    known = (f"{name} {size} MB" for name, size in figures.items() if size is not None)
+    facts = {"Memory": ", ".join(known)}
+    if memory.stall_percent:
+        facts["Memory stall"] = f"it waited for memory during {memory.stall_percent}% of the run"
+    if about.cause == "disk-full" or (about.hold and about.hold.kind == HoldKind.DISK):
+        sizes = {"usage": job.integer("DiskUsage"), "request": expressions.size(job, "RequestDisk")}
+        facts["Disk"] = ", ".join(f"{name} {kb:,} KB" for name, kb in sizes.items() if kb)
+    return facts
+
+
+def _with_codes(reason: str, hold: Hold) -> str:
+    return f"{reason} (code {hold.code}/{hold.subcode})".lstrip()
+
+
+def _htcondor(about: Explanation) -> dict[str, str]:
+    job, ending = about.job, about.ending
+    facts = {}
+    if ending.exit_code is not None:
+        facts["Exit code"] = str(ending.exit_code)
+    elif ending.signal and not about.is_judged:
+        facts["Signal"] = signal_name(ending.signal)
+    if hold := about.hold:
+        ours = job.text("ChirpExitReason")
+        is_ours = about.is_judged and ours and ours in hold.reason
+        facts["Hold"] = _with_codes("for this verdict" if is_ours else hold.reason, hold)
+    elif earlier := holds.last_hold(job):
+        facts["Earlier hold"] = _with_codes(earlier.reason, earlier)
+    if job.status == Status.REMOVED:
+        facts["Removed"] = job.text("RemoveReason")
+    is_unexplained = about.exit_class in (rules.EVICTED, rules.UNKNOWN, None)
+    if ending.outcome == Outcome.VACATED and ending.vacate and is_unexplained:
+        facts["Vacated"] = ending.vacate.reason
+    return facts
+
+
+def evidence_for(about: Explanation) -> dict[str, str]:
+    facts = {
+        **(_verdict(about) if about.is_judged else {}),
+        "Lost": _processes(about.lost_count, about.lost),
+        "Stalled": str(about.stall or ""),
+        **_sizes(about),
+        **_htcondor(about),
+    }
+    if about.runs.is_supervised:
+        facts["Isolation"] = about.job.text("ChirpIsolation")
+        facts["Supervisor error"] = about.job.text("ChirpSupervisorError")
+    return {label: fact for label, fact in facts.items() if fact}

@@ -1,0 +1,330 @@
+"""What happened to one job, in plain words."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from condor_hooks.display.wording import local_time
+from condor_hooks.reading import expressions, holds, runs
+from condor_hooks.reading.endings import Outcome
+from condor_hooks.reading.holds import HoldKind
+from condor_hooks.reading.jobad import STATUS_NAMES, JobAd, Status
+from condor_hooks.reading.runs import EarlierRun, Runs, Standing
+from condor_hooks.verdict import rules, timeline
+from condor_hooks.why import holdfacts, record
+from condor_hooks.why.stderr import Stderr, read_stderr
+
+ATTRIBUTES = (
+    *runs.ATTRIBUTES,
+    *holdfacts.ATTRIBUTES,
+    "GlobalJobId", "Iwd", "Err", "UserLog", "JobSubmitFile", "NumJobStarts", "RemoveReason",
+    "DAGNodeName", "DAGManJobId", "DAG_NodesFailed", "DAG_NodesFutile",
+    "RequestMemory", "MemoryProvisioned", "MemoryUsage", "ResidentSetSize", "ImageSize",
+    "RequestDisk", "DiskProvisioned", "DiskUsage",
+    "ChirpExitReason", "ChirpExitVerified", "ChirpExitAction", "ChirpExitCause", "ChirpIsolation",
+    "ChirpMemoryLimitMB", "ChirpMemoryPeakMB", "ChirpMemorySuggestedMB", "ChirpMemoryTimeline",
+    "ChirpMemoryStallPercent", "ChirpStalledSince", "ChirpStalledOn", "ChirpLostCount", "ChirpLost",
+    "ChirpOomKills", "ChirpOomVictim", "ChirpKillSignal", "ChirpKilledBy", "ChirpEscapedCount",
+    "ChirpStrayCount", "ChirpStrays", "ChirpUnkillableCount", "ChirpUnkillable",
+    "ChirpSupervisorError",
+)  # fmt: skip
+
+_SIGKILL = 9
+_SENTENCE_END = re.compile(r"(?<=\.) +(?=[A-Z])")
+
+_CLASS_HEADLINES: dict[str, str] = {
+    rules.OUT_OF_MEMORY: "ran out of the memory that it asked for",
+    rules.NODE_OUT_OF_MEMORY: "was killed because its node ran short of memory",
+    rules.EVICTED: "was stopped by HTCondor",
+    rules.EXTERNAL_KILL: "was killed from outside",
+    rules.CRASHED: "crashed",
+    rules.STRAY_PROCESSES: "exited and left processes running",
+    rules.EXITED: "exited",
+    rules.START_FAILED: "could not be started",
+    rules.UNKNOWN: "was turned away by its node",
+}
+_STANDING_HEADLINES = {
+    Standing.RUNNING: "is still running",
+    Standing.LOST: "lost its supervisor, so there is no verdict",
+    Standing.STOPPED: _CLASS_HEADLINES[rules.EVICTED],
+    Standing.UNSUPERVISED: "has no verdict for its last run",
+    Standing.NEVER_RAN: "has not run",
+}
+_WITHOUT_A_VERDICT = {
+    Standing.LOST: [
+        "A supervisor began this run, and its verdict never arrived. That happens when the "
+        "node goes down or out of reach, when the supervisor is killed together with the job, "
+        "or when a hold or an eviction drops the last update.",
+        "Known: what it reported before that, and what HTCondor recorded. "
+        "Not known: what ended the job, and its memory use after the last report.",
+    ],
+    Standing.STOPPED: [
+        "HTCondor records that it ended this run itself. The supervisor gave no verdict, as "
+        "after a hard kill, or a checkpoint that the job was meant to go on from."
+    ],
+    Standing.DROPPED: [
+        "This is HTCondor's own record, unverified: the hold came before the run's verdict had "
+        "reached the queue."
+    ],
+    Standing.NEVER_RAN: ["It has not started on any node, so there is nothing to judge."],
+}
+# A verdict of these classes is itself the reason for a hold of these kinds.
+_EXPLAINED_HOLDS = (HoldKind.MEMORY, HoldKind.NODE_POLICY, HoldKind.START, HoldKind.OTHER)
+_FAILURES = (rules.OUT_OF_MEMORY, rules.NODE_OUT_OF_MEMORY, rules.EXTERNAL_KILL, rules.CRASHED)
+
+
+@dataclass(frozen=True)
+class Memory:
+    limit_mb: int | None = None
+    peak_mb: int | None = None
+    suggested_mb: int | None = None
+    span_s: int = 0
+    points_mb: tuple[int, ...] = ()
+    stall_percent: int | None = None
+
+
+@dataclass(frozen=True)
+class Stall:
+    since: int
+    on: str
+
+    @property
+    def is_on_a_mount(self) -> bool:
+        return self.on.startswith("/")
+
+    def __str__(self) -> str:
+        place = f"on the mount {self.on}" if self.is_on_a_mount else f"in the kernel's {self.on}"
+        return f"since {local_time(self.since)}" + (f", waiting {place}" if self.on else "")
+
+
+class Explanation:
+    def __init__(
+        self, job: JobAd, epochs: Sequence[JobAd] = (), is_alone_in_its_log: bool = False
+    ) -> None:
+        self.job = job
+        self._epochs = epochs
+        self._is_alone_in_its_log = is_alone_in_its_log
+        self.runs = Runs(job)
+        self.ending = self.runs.ending
+        self.hold = self.ending.hold
+        self.is_judged = self.runs.standing == Standing.JUDGED
+        self.exit_class = self.runs.exit_class
+        self.is_verified = self.is_judged and job.flag("ChirpExitVerified")
+        self.cause = job.text("ChirpExitCause") if self.is_judged else ""
+        self.status = STATUS_NAMES.get(job.status, "in an unknown state")
+        self.requested_mb = expressions.size(job, "RequestMemory")
+        self.memory = self._memory()
+        self.lost_count = job.integer("ChirpLostCount") if self.runs.is_current else None
+        self.lost = job.text("ChirpLost") if self.runs.is_current else ""
+
+    def _memory(self) -> Memory:
+        job = self.job
+        # Beside an old ChirpExitRun the figures are the old run's, even if a new one has begun.
+        if not self.runs.is_current:
+            return Memory()
+        span, points = timeline.parse(job.text("ChirpMemoryTimeline"))
+        # Earlier releases wrote a peak of 0 for a run that was too short to be sampled.
+        peak = job.integer("ChirpMemoryPeakMB") or None
+        is_founded = self.is_judged and (peak or self.exit_class == rules.OUT_OF_MEMORY)
+        return Memory(
+            job.integer("ChirpMemoryLimitMB"),
+            peak,
+            job.integer("ChirpMemorySuggestedMB") if is_founded else None,
+            span,
+            tuple(points[: timeline.MAX_POINTS]),
+            job.integer("ChirpMemoryStallPercent") or None,
+        )
+
+    @property
+    def program(self) -> str:
+        return os.path.basename(self.job.text("Cmd"))
+
+    @property
+    def exit_code(self) -> int | None:
+        return self.ending.exit_code
+
+    @property
+    def stall(self) -> Stall | None:
+        since = self.job.time("ChirpStalledSince")
+        if not since or not self.runs.started or since < self.runs.started:
+            return None
+        return Stall(since, self.job.text("ChirpStalledOn"))
+
+    @cached_property
+    def stderr(self) -> Stderr | None:
+        has_not_executed = self.hold and self.hold.kind in (HoldKind.INPUT, HoldKind.START)
+        if self.has_succeeded or not self.runs.started or self.job.is_running or has_not_executed:
+            return None
+        return read_stderr(self.job, self._is_alone_in_its_log)
+
+    @cached_property
+    def earlier_runs(self) -> list[tuple[EarlierRun, str]]:
+        """Each comes with a label: its class, or else what HTCondor recorded of its ending."""
+        found = {run.started: (run, run.exit_class) for run in self.runs.earlier}
+        for epoch in self._epochs:
+            about = Explanation(epoch)
+            if (started := about.runs.started) and started != self.runs.started:
+                run = EarlierRun(about.exit_class or rules.UNKNOWN, about.runs.node, started)
+                if about.is_judged or started not in found:
+                    found[started] = run, about.exit_class or about.headline
+        return [found[started] for started in sorted(found)]
+
+    @property
+    def has_succeeded(self) -> bool:
+        is_clean = self.exit_class in (rules.EXITED, None) and not self.lost
+        return self.ending.outcome == Outcome.SUCCEEDED and is_clean
+
+    @property
+    def needs_attention(self) -> bool:
+        if self.job.is_running and not self.is_judged:
+            return bool(self.lost or self.stall)
+        is_waiting = self.job.status == Status.IDLE and self.exit_class is None
+        return not self.has_succeeded and not (is_waiting and not self.ending.has_failed)
+
+    @property
+    def is_held_for_memory(self) -> bool:
+        return self.hold is not None and self.hold.kind == HoldKind.MEMORY
+
+    @property
+    def is_held_falsely(self) -> bool:
+        """This is the same test as the submit node's automatic release."""
+        was_guarded = self.runs.started and self.job.time("ChirpGuardedRun") == self.runs.started
+        is_innocent = bool(was_guarded) and self.exit_class != rules.OUT_OF_MEMORY
+        is_htcondors = self.hold is not None and self.hold.code == holds.OUT_OF_RESOURCES
+        return self.is_held_for_memory and is_htcondors and is_innocent
+
+    @property
+    def is_retried_with_more_memory(self) -> bool:
+        """Tells whether the schedd has raised the request, or is about to."""
+        job = self.job
+        if job.status == Status.IDLE and not self.hold:
+            # Without retry_request_memory, a run that was vacated for memory would have been held.
+            vacate = holds.last_vacate(job)
+            return vacate is not None and vacate.kind == HoldKind.MEMORY
+        if not job.is_running or not holdfacts.has_memory_retry(job):
+            return False
+        largest = holdfacts.largest_memory_retry_mb(job)
+        has_more = largest is None or largest > (self.requested_mb or 0)
+        return has_more and job.text("ChirpExitAction") == rules.HOLD
+
+    @property
+    def has_crlf_script(self) -> bool:
+        if self.is_judged and self.exit_class == rules.START_FAILED:
+            return holdfacts.has_crlf_script(self.job, self.job.text("ChirpExitReason"))
+        hold = self.hold
+        if not hold or hold.kind != HoldKind.START:
+            return False
+        return holdfacts.has_crlf_script(self.job, hold.reason)
+
+    @property
+    def is_led_by_its_hold(self) -> bool:
+        """The latest event leads, unless the hold only acts on the verdict."""
+        if not self.hold or self.runs.standing == Standing.LOST:
+            return False
+        if not self.is_judged:
+            return True
+        is_policy = self.hold.kind in (HoldKind.JOB_POLICY, HoldKind.SITE_POLICY)
+        if self.exit_class in (rules.OUT_OF_MEMORY, rules.START_FAILED) and is_policy:
+            return False
+        is_explained = self.exit_class in (*_FAILURES, rules.START_FAILED)
+        return not (is_explained and self.hold.kind in _EXPLAINED_HOLDS)
+
+    @property
+    def headline(self) -> str:
+        """The headline follows "Job 12.0"."""
+        if self.hold and self.is_led_by_its_hold:
+            return record.hold_headline(self.job, self.hold)
+        if self.is_judged and self.exit_class:
+            return self._verdict_headline(self.exit_class)
+        if self.runs.standing == Standing.RUNNING and (self.stall or self.lost):
+            return "is running, but " + (
+                "makes no progress" if self.stall else "has lost a process"
+            )
+        is_htcondors_alone = self.runs.standing in (Standing.UNSUPERVISED, Standing.NEVER_RAN)
+        recorded = record.headline(self.job, self.ending) if is_htcondors_alone else ""
+        return recorded or _STANDING_HEADLINES[self.runs.standing]
+
+    def _verdict_headline(self, exit_class: str) -> str:
+        code = self.exit_code
+        if exit_class == rules.EXTERNAL_KILL and code is not None:
+            return f"had a process killed from outside, and exited with code {code}"
+        if exit_class != rules.EXITED or code is None:
+            return _CLASS_HEADLINES[exit_class]
+        if code:
+            return record.exit_clause(self.ending)
+        return "exited with code 0, but lost a process" if self.lost else "succeeded"
+
+    @property
+    def account(self) -> list[str]:
+        """Tells what happened, and what cannot be known."""
+        told = []
+        if self.is_led_by_its_hold:
+            is_failure = self.is_judged and self.exit_class in _FAILURES
+            cause = _CLASS_HEADLINES[self.exit_class] if is_failure and self.exit_class else ""
+            told += record.about_the_hold(self.job, self.ending, cause)
+        if self.is_judged:
+            told = [*self._judged(), *told]
+        elif self.runs.standing == Standing.RUNNING:
+            told += self._running()
+        else:
+            told += self._without_a_verdict()
+        if self.is_held_falsely:
+            told.append(
+                "HTCondor held it for memory, but the supervisor guarded its limit and did not "
+                "see it reached: the shortage was the node's or a parent cgroup's."
+            )
+        if self.runs.has_stale_verdict:
+            stale = self.job.text("ChirpExitClass") or rules.UNKNOWN
+            told.append(f"The verdict in its ad ({stale}) is from an earlier run, not this one.")
+        return told
+
+    def _reason(self) -> str:
+        """The reason was written when the run ended, so later events can outdate parts of it."""
+        if self.has_crlf_script:
+            return record.CRLF
+        reason = self.job.text("ChirpExitReason") or "The verdict gives no reason."
+        if self.ending.signal_behind_a_shell:
+            reason = reason.replace("exited by itself", "exited")
+        outdated = ["event log says why"] if self.hold else []
+        if self.job.status != Status.HELD:
+            outdated.append("condor_release")
+        sentences = _SENTENCE_END.split(reason)
+        return " ".join(s for s in sentences if not any(part in s for part in outdated)) or reason
+
+    def _judged(self) -> list[str]:
+        job = self.job
+        told = [self._reason()]
+        if self.exit_class == rules.EXITED:
+            told += record.about_the_exit(self.ending)
+            if self.ending.signal_behind_a_shell == _SIGKILL and job.integer("ChirpOomKills") == 0:
+                told[-1] += " It was not for memory."
+        if self.exit_code == 0 and (self.lost or self.exit_class in _FAILURES):
+            lost = f" after it lost {self.lost}" if self.lost and self.lost not in told[0] else ""
+            told.append(f"Its exit code was 0{lost}, but its output may be incomplete.")
+        if job.is_running:
+            told.append("HTCondor has yet to end this run.")
+        return told
+
+    def _running(self) -> list[str]:
+        if not self.runs.is_supervised:
+            return [
+                "No supervisor has reported on this run. The first report can take some minutes "
+                "to reach the queue; or the node runs jobs without condor-hooks."
+            ]
+        told = [f"It has made no progress {self.stall}."] if self.stall else []
+        if self.lost:
+            told.append(f"It has lost {self.lost}, and may be waiting for that in vain.")
+        return [*told, "It is supervised, and gets its verdict when it ends."]
+
+    def _without_a_verdict(self) -> list[str]:
+        standing = self.runs.standing
+        if standing not in (Standing.UNSUPERVISED, Standing.DROPPED):
+            return _WITHOUT_A_VERDICT[standing]
+        told = record.about_the_exit(self.ending)
+        if self.is_held_for_memory:
+            told.append(record.MEMORY_HOLD_CAN_BE_FALSE)
+        return [*told, *_WITHOUT_A_VERDICT.get(standing, [record.caveat(self.ending)])]

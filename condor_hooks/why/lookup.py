@@ -1,0 +1,119 @@
+"""Finds the jobs that `why` was asked about."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from condor_hooks.errors import UserError
+from condor_hooks.reading.endings import Outcome
+from condor_hooks.reading.files import Files
+from condor_hooks.reading.jobad import JobAd, Status, as_expression
+from condor_hooks.reading.jobid import JobId
+from condor_hooks.reading.sources import QueueAndHistory
+from condor_hooks.why.explanation import ATTRIBUTES, Explanation
+
+# `why` keeps each job in memory, at about 10 kB.
+MOST_JOBS_OF_A_FILE = 50_000
+
+_TROUBLED_IN_THE_QUEUE = "JobStatus == 5 || isString(ChirpStalledOn) || ChirpLostCount > 0"
+_TROUBLED_IN_THE_HISTORY = (
+    "JobStatus == 3 || ExitCode =!= 0 || ExitBySignal =?= true || ChirpLostCount > 0"
+    ' || (ChirpExitClass ?: "Exited") != "Exited"'
+)
+
+
+def _explained(ads: Iterable[JobAd], jobs_by_file: Counter[str] | None = None) -> list[Explanation]:
+    """Of a job's ads, the one that tells of the latest event is the job, and the rest are runs."""
+    by_id: dict[tuple[int, int], list[JobAd]] = {}
+    for ad in ads:
+        by_id.setdefault((ad.cluster, ad.proc), []).append(ad)
+    explanations = []
+    for _, alike in sorted(by_id.items()):
+        job = max(reversed(alike), key=_recency)
+        epochs = [ad for ad in alike if ad.is_epoch and ad.global_id == job.global_id]
+        is_alone = jobs_by_file is not None and jobs_by_file[job.origin] == 1
+        explanations.append(Explanation(job, epochs, is_alone))
+    return explanations
+
+
+def _recency(ad: JobAd) -> tuple[bool, bool, int]:
+    """A job's own ad knows more than its log does, and both know more than an epoch ad."""
+    return not ad.is_epoch, "Iwd" in ad, ad.time("EnteredCurrentStatus") or 0
+
+
+def in_files(
+    files: Files, fits: Callable[[JobAd], bool], most: int | None = None
+) -> list[Explanation]:
+    found = []
+    jobs_by_file: Counter[str] = Counter()
+    for ad in files.all_jobs(ATTRIBUTES):
+        jobs_by_file[ad.origin] += not ad.is_epoch
+        if fits(ad):
+            found.append(ad)
+        if most and len(found) > most:
+            raise UserError(
+                f"{files.title} has more than {most:,} jobs; name a job or a cluster, add --since, "
+                "or use `condor-hooks report`"
+            )
+    return _explained(found, jobs_by_file)
+
+
+def _by_id_in_files(files: Files, wanted: JobId) -> tuple[list[Explanation], list[Explanation]]:
+    """Takes a DAG's nodes in the same pass, since a pipe can be read only once."""
+    found = in_files(
+        files, lambda ad: wanted.matches(ad) or ad.integer("DAGManJobId") == wanted.cluster
+    )
+    jobs = [about for about in found if wanted.matches(about.job)]
+    return jobs, [about for about in found if not wanted.matches(about.job)]
+
+
+def _ask_schedd(source: QueueAndHistory, constraint: str, is_one_job: bool) -> list[Explanation]:
+    # The queue comes first, so that a job that leaves it meanwhile is still found.
+    ads = list(source.schedd.queue(constraint, ATTRIBUTES))
+    if not (is_one_job and ads):
+        ads += source.schedd.recent_history(constraint, ATTRIBUTES, 1 if is_one_job else -1)
+    return _explained(ads)
+
+
+def by_id(
+    source: Files | QueueAndHistory, wanted: JobId
+) -> tuple[list[Explanation], list[Explanation]]:
+    """Gives the jobs with that ID and, if it is DAGMan's, the jobs of the DAG's nodes."""
+    if isinstance(source, Files):
+        jobs, nodes = _by_id_in_files(source, wanted)
+        if not jobs:
+            raise UserError(f"there is no {wanted} in {source.title}")
+        return jobs, nodes
+    jobs, nodes = _ask_schedd(source, wanted.constraint, wanted.proc is not None), []
+    if jobs and jobs[0].job.is_dagman:
+        nodes = _ask_schedd(source, f"DAGManJobId == {wanted.cluster}", is_one_job=False)
+    if not jobs and (files := source.local_files()):
+        jobs, nodes = _by_id_in_files(files, wanted)
+    if not jobs:
+        raise UserError(
+            f"{source.title} has no {wanted} in its queue or recent history; "
+            "try another schedd with -name, or a saved history with --file"
+        )
+    return jobs, nodes
+
+
+def troubled(source: QueueAndHistory, user: str, since: int) -> list[Explanation]:
+    """Gives a user's held and stalled jobs, and those that have failed lately."""
+    mine = f"Owner == {as_expression(user)}"
+    schedd = source.schedd
+    ads = list(schedd.queue(f"{mine} && ({_TROUBLED_IN_THE_QUEUE})", ATTRIBUTES))
+    failed = f"{mine} && EnteredCurrentStatus >= {since} && ({_TROUBLED_IN_THE_HISTORY})"
+    ads += schedd.recent_history(failed, ATTRIBUTES, since=since)
+    return [
+        about for about in _explained(ads) if about.needs_attention and not _was_dismissed(about)
+    ]
+
+
+def _was_dismissed(about: Explanation) -> bool:
+    """Someone who removes a job that is not in trouble needs no explanation of that."""
+    job = about.job
+    is_by_hand = job.status == Status.REMOVED and "condor_rm" in job.text("RemoveReason")
+    return (
+        is_by_hand and about.ending.outcome == Outcome.REMOVED and not (about.stall or about.lost)
+    )
