@@ -1,10 +1,12 @@
-"""Measures the time and memory of `condor-hooks report` on made-up histories of growing size.
+"""Measures `condor-hooks report` on made-up histories of growing size, beside condor_history.
 
     python benchmarks/report_scale.py
     python benchmarks/report_scale.py --pilots --jobs 1000000
+    python benchmarks/report_scale.py --root ~/.cache/condor-hooks/trixie-*/tree
     python benchmarks/report_scale.py --jobs 20000 --save history
 
-The history goes through a pipe, since a million jobs are nearly 4 GB.
+Each ad is a real one from tests/recorded, with another ID, owner, node, time and ending. The
+history is written to a temporary file, which takes 5.2 GB for a million jobs.
 """
 
 from __future__ import annotations
@@ -13,95 +15,139 @@ import argparse
 import json
 import os
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
+REAL_HISTORY = Path(__file__).parents[1] / "tests/recorded/supervised/history"
 START = 1_767_225_600  # 2026-01-01 UTC
 DAY = 86_400
 DAYS = 30
 NODES = 2000
 USERS = 300
-
-# A real ad has over a hundred attributes that the report must pass over. These begin as the
-# wanted ones do, so that they are no cheaper to reject.
-FILLER = "".join(
-    f"{start}{end} = {1000 + n}\n"
-    for n, start in enumerate(("Job", "Cumulative", "Last", "Remote", "Transfer", "Num", "Exit"))
-    for end in (
-        f"{a}{b}"
-        for a in ("Input", "Output", "Wait", "Start")
-        for b in ("Time", "Bytes", "Count", "Duration")
-    )
-)
 ENDINGS = {
-    "Exited": 930, "Crashed": 20, "OutOfMemory": 25, "StrayProcesses": 10, "Evicted": 10,
-    "ExternalKill": 2, "NodeOutOfMemory": 1, "StartFailed": 2,
+    "Exited": 880, "Failed": 50, "Crashed": 20, "OutOfMemory": 25, "StrayProcesses": 10,
+    "Evicted": 10, "ExternalKill": 2, "NodeOutOfMemory": 1, "StartFailed": 2,
 }  # fmt: skip
+# An administrator who counted endings by hand would ask condor_history for at least these.
+COLUMNS = ("Owner", "LastRemoteHost", "CompletionDate", "ExitCode", "ChirpExitClass")
 
 
 def stamp(moment: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
 
 
+def real_ad() -> dict[str, str]:
+    lines = REAL_HISTORY.read_text().partition("\n***")[0].splitlines()
+    return dict(line.split(" = ", 1) for line in lines)
+
+
 def made_up_ads(count: int, pilots: bool) -> Iterator[str]:
     """With a nightly killer, a node that is short of memory, and a user who asks for too little."""
     chance = random.Random(1)
-    classes = chance.choices(list(ENDINGS), list(ENDINGS.values()), k=10_000)
+    endings = chance.choices(list(ENDINGS), list(ENDINGS.values()), k=10_000)
+    real = real_ad()
     for number in range(count):
         ended = START + DAY + number * DAYS * DAY // count
         user = f"user{chance.randrange(USERS):03}"
         node = f"pilot{number}" if pilots else f"node{chance.randrange(NODES):04}"
-        exit_class, earlier_class = chance.choice(classes), "Evicted" if number % 9 == 0 else ""
+        ending, earlier_class = chance.choice(endings), "Evicted" if number % 9 == 0 else ""
         earlier_node = node
         killer = f"bash (pid {number}, user{number % 3:03})"
         if number % 400 == 0:
             earlier_class, earlier_node = "NodeOutOfMemory", "node0007"
         elif number % 701 == 0:
-            exit_class, killer = "ExternalKill", f"gdm (pid {number}, root, in gdm.service)"
+            ending, killer = "ExternalKill", f"gdm (pid {number}, root, in gdm.service)"
             node, ended = f"node{number % 3:04}", ended // DAY * DAY + 3 * 3600 + number % 60
         elif user == "user042":
             earlier_class = "OutOfMemory"
+        exit_class = "Exited" if ending == "Failed" else ending
         started = ended - 3600
         runs = f"{exit_class} {node}.example.org {stamp(started)}"
         if earlier_class:
             runs = f"{earlier_class} {earlier_node}.example.org {stamp(started - 7200)}; {runs}"
-        kill = f'ChirpKilledBy = "{killer}"\nChirpKillSignal = 9\n' * (exit_class == "ExternalKill")
-        yield (
-            f'{FILLER}ClusterId = {1 + number // 100}\nProcId = {number % 100}\nOwner = "{user}"\n'
-            f'User = "{user}@example.org"\nLastRemoteHost = "slot1_1@{node}.example.org"\n'
-            f"JobStatus = 4\nJobCurrentStartDate = {started}\nCompletionDate = {ended}\n"
-            f'EnteredCurrentStatus = {ended}\nChirpExitClass = "{exit_class}"\n{kill}'
-            f"ChirpExitRun = {started}\nChirpSupervisedRun = {started}\n"
-            f'ChirpGuardedRun = {started}\nChirpExitHistory = "{runs}"\n'
-            "ChirpMemoryLimitMB = 2048\nChirpMemoryPeakMB = 1500\nChirpMemorySuggestedMB = 1824\n"
-            f'ChirpMemoryTimeline = "64:{"1500," * 56}1500"\nChirpUnkillableCount = 0\n'
-            f"*** Offset = 0 ClusterId = {1 + number // 100} ProcId = {number % 100}\n"
+        cluster, proc = 1 + number // 100, number % 100
+        signal = {"Exited": 0, "Failed": 0, "StrayProcesses": 0, "Crashed": 11}.get(ending, 9)
+        ad = real | {
+            "ClusterId": cluster, "ProcId": proc, 
+            "GlobalJobId": f'"submit#{cluster}.{proc}#{START}"',
+            "Owner": f'"{user}"', "User": f'"{user}@example.org"',
+            "LastRemoteHost": f'"slot1_1@{node}.example.org"',
+            "ExitCode": int(ending == "Failed"), "ExitBySignal": str(bool(signal)).lower(),
+            "JobCurrentStartDate": started, "JobCurrentStartExecutingDate": started + 5,
+            "JobCurrentStartTransferOutputDate": ended - 1,
+            "CompletionDate": ended, "EnteredCurrentStatus": ended,
+            "ChirpExitClass": f'"{exit_class}"', "ChirpExitHistory": f'"{runs}"',
+            "ChirpExitRun": started, "ChirpSupervisedRun": started, "ChirpGuardedRun": started,
+            "ChirpMemoryLimitMB": 2048, "ChirpMemoryPeakMB": 1500, "ChirpMemorySuggestedMB": 1824,
+            "ChirpMemoryTimeline": f'"64:{"1500," * 56}1500"',
+        }  # fmt: skip
+        if signal:
+            ad |= {"ExitSignal": signal, "ChirpKillSignal": signal}
+        if ending == "ExternalKill":
+            ad["ChirpKilledBy"] = f'"{killer}"'
+        yield "".join([f"{name} = {value}\n" for name, value in ad.items()]) + (
+            f'*** Offset = 0 ClusterId = {cluster} ProcId = {proc} Owner = "{user}" '
+            f"CompletionDate = {ended}\n"
         )
 
 
-def measure(count: int, pilots: bool) -> str:
-    with tempfile.TemporaryDirectory() as folder, open(f"{folder}/json", "w+") as output:
-        command = [sys.executable, "-m", "condor_hooks", "report", "-", "--json"]
-        command += ["--html", f"{folder}/report.html"]
-        report = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=output, stderr=subprocess.PIPE
-        )
-        assert report.stdin and report.stderr
-        with report.stdin as pipe:
-            size = sum(pipe.write(ad.encode()) for ad in made_up_ads(count, pilots))
-        said = report.stderr.read().decode()
-        _, status, usage = os.wait4(report.pid, 0)
-        output.seek(0)
-        if status or json.load(output)["jobs"] != count:
-            sys.exit(f"the report failed or miscounted: {said}")
-    cpu_s = usage.ru_utime + usage.ru_stime
-    return (
-        f"{count:>9,} jobs  {size / 1e9:5.2f} GB  {cpu_s:6.1f} s of CPU  "
-        f"{1e6 * cpu_s / count:4.0f} us a job  peak {usage.ru_maxrss / 1024:4.0f} MB"
-    )
+@dataclass(frozen=True)
+class Cost:
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+
+    def __str__(self) -> str:
+        return f"{self.wall_s:6.1f} s, {self.cpu_s:6.1f} s of CPU, peak {self.peak_mb:4.0f} MB"
+
+
+def run(command: list[str], output: Path) -> Cost:
+    began = time.monotonic()
+    with open(output, "w") as file:
+        environment = {**os.environ, "CONDOR_CONFIG": "ONLY_ENV"}
+        process = subprocess.Popen(command, stdout=file, env=environment)
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"this failed: {' '.join(command)}")
+    return Cost(time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def condor_history(root: Path | None) -> list[str]:
+    """With -file it only reads a file, so one from another system's tree can run here."""
+    if not root:
+        return ["condor_history"] if shutil.which("condor_history") else []
+    libraries = root / "usr/lib/x86_64-linux-gnu"
+    path = f"{libraries}:{libraries}/condor:{root}/usr/lib:{root}/usr/lib/condor"
+    loader = [str(libraries / "ld-linux-x86-64.so.2"), "--library-path", path]
+    return [*loader, str(root / "usr/bin/condor_history")]
+
+
+def measure(count: int, pilots: bool, rival: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        history, output = Path(folder, "history"), Path(folder, "output")
+        with open(history, "w") as file:
+            file.writelines(made_up_ads(count, pilots))
+        print(f"{count:,} jobs, {history.stat().st_size / 1e9:.2f} GB", flush=True)
+        ours = run([sys.executable, "-m", "condor_hooks", "report", str(history), "--json"], output)
+        if json.loads(output.read_text())["jobs"] != count:
+            sys.exit("the report miscounted")
+        print(f"  report          {ours}", flush=True)
+        if not rival:
+            print("  condor_history  was not run; see --root and --alone")
+            return
+        theirs = run([*rival, "-file", str(history), "-af", *COLUMNS], output)
+        with open(output) as rows:
+            if sum(1 for _ in rows) != count:
+                sys.exit("condor_history miscounted")
+        print(f"  condor_history  {theirs}")
+        wall, cpu = ours.wall_s / theirs.wall_s, ours.cpu_s / theirs.cpu_s
+        print(f"  ratio           {wall:6.2f}    {cpu:6.2f}")
 
 
 def main() -> None:
@@ -110,15 +156,17 @@ def main() -> None:
     )
     parser.add_argument("--jobs", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--pilots", action="store_true", help="give every job a node of its own")
+    parser.add_argument("--root", type=Path, help="take condor_history from this Debian tree")
+    parser.add_argument("--alone", action="store_true", help="do not run condor_history")
     parser.add_argument("--save", metavar="FILE", help="write the history; measure nothing")
     options = parser.parse_args()
     if options.save:
         with open(options.save, "w") as file:
             file.writelines(made_up_ads(options.jobs[0], options.pilots))
         return
-    # Smallest first: a child's peak starts from this process's, which reading the JSON raises.
+    # The smallest goes first, since a child's peak starts from this process's, which then grows.
     for count in sorted(options.jobs):
-        print(measure(count, options.pilots), flush=True)
+        measure(count, options.pilots, [] if options.alone else condor_history(options.root))
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ def settled(ads: Iterable[JobAd]) -> Iterator[JobAd]:
         elif ad.text("EpochAdType") in ("", "EPOCH"):
             _settle(ad)
             key = ad.global_id, ad.time("JobCurrentStartDate")
-            # A schedd gives its newest ads first, and a file has its oldest first.
+            # condor_history prints the newest ads first, and a file has the oldest first.
             if key not in waiting or waiting[key].status != Status.HELD:
                 waiting[key] = ad
             if len(waiting) > _RUNS_HELD_BACK:

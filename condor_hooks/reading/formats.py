@@ -71,6 +71,8 @@ class Reader:
     def _ads(self, text: IO[str], name: str) -> Iterator[JobAd]:
         head = text.read(_HEAD)
         first = _FIRST_RECORD.search(head)
+        if not first and head.strip() and "***" not in head:
+            raise NoJobs(name)
         form = first.lastgroup if first else "long"
         rest = whole_lines(text, name)
         start = head[first.start() if first and form != "long" else 0 :] + next(rest, "")

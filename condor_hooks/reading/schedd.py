@@ -76,8 +76,10 @@ class Schedd:
         self.name = printable(location["Name"])
         self.title = f"the schedd {self.name}"
         self.arguments = ["-name", self.name, *(["-pool", pool] if pool else [])]
-        self._schedd = htcondor2.Schedd(location)
-        self._address = location["MyAddress"]
+        self._address = location.get("MyAddress", "")
+        version = location.get("CondorVersion", htcondor2.version())
+        where = classad2.ClassAd({"MyAddress": self._address, "CondorVersion": version})
+        self._schedd = htcondor2.Schedd(where)
 
     def queue(self, constraint: str, attributes: Sequence[str]) -> Iterator[JobAd]:
         with _explaining(f"cannot reach {self.title}"):
@@ -92,9 +94,10 @@ class Schedd:
             return map(_job_ad, self._schedd.history(constraint, list(attributes), limit, stop))
 
     def recent_epochs(self, attributes: Sequence[str]) -> Iterator[JobAd]:
+        """Uses the bindings, since `condor_history -name -epochs` of 23.9 gives the job history."""
         with _explaining(f"cannot read the epoch history of {self.title}"):
             ads = self._schedd.jobEpochHistory("true", [*attributes, *epochs.ATTRIBUTES])
-        return epochs.settled(map(_job_ad, ads))
+        return epochs.settled(map(_job_ad, reversed(ads)))
 
     def history_files(self, knob: str) -> list[Path]:
         """Gives them oldest first, and only if they are on this machine and all readable."""
@@ -114,12 +117,10 @@ class Schedd:
     def can_stream_history(self) -> bool:
         return bool(self._address and shutil.which("condor_history"))
 
-    def streamed_history(self, attributes: Sequence[str], of_epochs: bool) -> Iterator[JobAd]:
-        """Runs condor_history, since the bindings return one list and cannot lift the scan limit."""
-        names = dict.fromkeys([*attributes, *epochs.ATTRIBUTES])
+    def streamed_history(self, attributes: Sequence[str]) -> Iterator[JobAd]:
+        """Runs condor_history, since the bindings give one list and keep the scan limit."""
         command = ["condor_history", "-name", self._address, "-stream-results", "-long"]
-        command += ["-scanlimit", _NO_SCAN_LIMIT, "-attributes", ",".join(names)]
-        command += ["-epochs"] if of_epochs else []
+        command += ["-scanlimit", _NO_SCAN_LIMIT, "-attributes", ",".join(attributes)]
         with (
             tempfile.TemporaryFile() as errors,
             subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors) as tool,

@@ -50,7 +50,7 @@ class QueueAndHistory:
             yield from self._history(attributes, epochs=True)
         except UserError:
             self.notes.append(
-                f"No epoch history came from {self.title}, so only a job's last run is known in full."
+                f"No epoch history came from {self.title}, so earlier runs may be missing."
             )
         queued = set()
         for job in queue:
@@ -64,10 +64,10 @@ class QueueAndHistory:
         if files := self.local_files("JOB_EPOCH_HISTORY" if epochs else "HISTORY"):
             yield from files.all_jobs(attributes)
             self.notes += files.notes
-        elif self.schedd.can_stream_history:
-            yield from _with_progress(self.schedd.streamed_history(attributes, epochs))
         elif epochs:
             yield from self.schedd.recent_epochs(attributes)
+        elif self.schedd.can_stream_history:
+            yield from _with_progress(self.schedd.streamed_history(attributes))
         else:
             yield from self.schedd.recent_history("true", attributes)
             self.notes.append("The schedd gave at most its newest HISTORY_HELPER_MAX_HISTORY jobs.")

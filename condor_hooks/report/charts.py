@@ -16,7 +16,7 @@ from condor_hooks.report.killers import Killer
 from condor_hooks.report.rows import RunCounts
 from condor_hooks.verdict import rules
 
-# Most of these are Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
+# Most of these are from Okabe and Ito's palette for readers with colour blindness.
 _COLOURS = {
     rules.OUT_OF_MEMORY: "#0072b2",
     rules.NODE_OUT_OF_MEMORY: "#d55e00",

@@ -96,8 +96,15 @@ class EndedRun:
         return self.kind.exit_class is None and signal is not None and not fault_meaning(signal)
 
     @property
+    def hold_kind(self) -> HoldKind | None:
+        kind = self.ending.hold.kind if self.ending.hold else None
+        # Under a supervisor, it is the startd that holds a job which cannot be started.
+        is_start = kind == HoldKind.NODE_POLICY and self.kind.exit_class == rules.START_FAILED
+        return HoldKind.START if is_start else kind
+
+    @property
     def is_held_for_memory(self) -> bool:
-        return self.ending.hold is not None and self.ending.hold.kind == HoldKind.MEMORY
+        return self.hold_kind == HoldKind.MEMORY
 
     @property
     def lacks_a_cause(self) -> bool:

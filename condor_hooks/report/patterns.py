@@ -153,7 +153,8 @@ def _node_symptoms(
         ):
             fast_failures = cases if symptom == Symptom.FAST_FAILURES else fast_failures
             rest = f", against {percent(other_cases, other_runs)} elsewhere" if other_runs else ""
-            finding = f"{name} {trouble}: {cases:,} of its {total:,} runs ({percent(cases, total)}{rest})."
+            share = f"{cases:,} of its {total:,} runs ({percent(cases, total)}{rest})"
+            finding = f"{name} {trouble}: {share}."
             yield Pattern(symptom.value, name, cases, finding, advice, node.examples[symptom])
 
 

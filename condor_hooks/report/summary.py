@@ -66,7 +66,7 @@ class Summary:
         ]
 
     def _by_harm(self, rows: Sequence[tuple[str, RunCounts]]) -> list[tuple[str, RunCounts]]:
-        """Ranks by a row's share of the troubled runs or of the lost core-hours, whichever is more."""
+        """Ranks by the larger of a row's shares of troubled runs and of lost core-hours."""
         everything = self.tally.runs
 
         def harm(item: tuple[str, RunCounts]) -> float:
@@ -91,9 +91,9 @@ class Summary:
         if open_cases := tally.lacking_a_cause.weight:
             lines.append(
                 f"HTCondor's record leaves the cause open for {counted(open_cases, 'run')} "
-                f"({core_hours(tally.lacking_a_cause.lost_core_seconds)} core-hours): kills, memory "
-                "holds, exits with 128+N and lost starters. These are the endings that condor-hooks "
-                "on the nodes would explain."
+                f"({core_hours(tally.lacking_a_cause.lost_core_seconds)} core-hours): kills, "
+                "memory holds, exits with 128+N and lost starters. These are the endings that "
+                "condor-hooks on the nodes is there to explain."
             )
         if starved := tally.memory_stalls.weight:
             lines.append(f"{counted(starved, 'run')} spent time waiting for memory.")

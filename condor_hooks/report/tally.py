@@ -199,7 +199,7 @@ class Tally:
     def _add_details(self, run: EndedRun, core_seconds: int) -> None:
         ending, example = run.ending, self._example(run.job)
         facts = {
-            "holds": ending.hold and ending.hold.kind.value,
+            "holds": run.hold_kind and run.hold_kind.value,
             "signals": ending.signal and signal_name(ending.signal),
             "exit_codes": ending.exit_code and str(ending.exit_code),
         }

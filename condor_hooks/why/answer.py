@@ -50,7 +50,7 @@ def about_an_id(wanted: JobId, source: Files | sources.QueueAndHistory) -> Answe
 
 
 def _described_dag(paths: Sequence[Path]) -> Path | None:
-    """Gives the DAG's description if the one file is that, or is one of DAGMan's files beside it."""
+    """Gives a DAG's description if the one file is that, or is one that DAGMan wrote for it."""
     if paths[1:] or paths[0] == STDIN:
         return None
     if dagfiles.is_description(paths[0]):
@@ -58,6 +58,14 @@ def _described_dag(paths: Sequence[Path]) -> Path | None:
     description = dagfiles.description_of(paths[0])
     is_log_of_nodes = paths[0].name.endswith(".nodes.log")
     return description if description and description.is_file() and not is_log_of_nodes else None
+
+
+def _is_a_dags_log(path: Path, jobs: Sequence[Explanation]) -> bool:
+    """A node's own log names the node too, but it lacks the other nodes and the POST script."""
+    nodes = {about.job.text("DAGNodeName") for about in jobs}
+    if not nodes or "" in nodes or any("Iwd" in about.job for about in jobs):
+        return False
+    return len(nodes) > 1 or dagfiles.description_of(path) is not None
 
 
 def about_files(paths: Sequence[Path], skip_damaged: bool, since: int | None) -> Answer:
@@ -74,7 +82,7 @@ def about_files(paths: Sequence[Path], skip_damaged: bool, since: int | None) ->
     files = Files(paths, skip_damaged)
     jobs = lookup.in_files(files, is_recent, lookup.MOST_JOBS_OF_A_FILE)
     workflow = None
-    if jobs and not paths[1:] and all("DAGNodeName" in a.job and "Iwd" not in a.job for a in jobs):
+    if not paths[1:] and _is_a_dags_log(paths[0], jobs):
         workflow = dag.from_log(paths[0], jobs)
     return _answer(f"{counted(len(jobs), 'job')} in {files.title}.", jobs, files, workflow)
 

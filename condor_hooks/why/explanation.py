@@ -277,6 +277,8 @@ class Explanation:
                 "HTCondor held it for memory, but the supervisor guarded its limit and did not "
                 "see it reached: the shortage was the node's or a parent cgroup's."
             )
+        if self.job.is_epoch:
+            told.append("An epoch history ends with the run, so the job may have moved on since.")
         if self.runs.has_stale_verdict:
             stale = self.job.text("ChirpExitClass") or rules.UNKNOWN
             told.append(f"The verdict in its ad ({stale}) is from an earlier run, not this one.")

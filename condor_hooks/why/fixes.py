@@ -248,7 +248,7 @@ class _Advisor:
         return None
 
     def _held(self, hold: Hold) -> Fix | None:
-        """Gives None where the hold only follows from the program's own failure."""
+        """Gives None where the verdict says better what another run needs."""
         about = self._about
         if hold.kind == HoldKind.RUN_TIME:
             return self._more_time(hold)
@@ -262,7 +262,8 @@ class _Advisor:
         if hold.kind == HoldKind.INPUT and file:
             return self._run_again(f"Put {file} in place, and")
         can_follow_a_failure = file or hold.kind in (HoldKind.JOB_POLICY, HoldKind.SITE_POLICY)
-        if can_follow_a_failure and about.exit_class not in (rules.EXITED, rules.EVICTED, None):
+        is_beside_the_point = can_follow_a_failure or hold.kind == HoldKind.REQUESTED
+        if is_beside_the_point and about.exit_class not in (rules.EXITED, rules.EVICTED, None):
             return None
         if can_follow_a_failure and about.ending.has_failed:
             return self._failed()

@@ -51,7 +51,8 @@ HINTS = (
     Hint(
         "missing-module",
         r"No module named '?([\w.]+)|Can't locate (\S+) in @INC"
-        r"|there is no package called .([\w.]+)|(?:NoClassDefFoundError|ClassNotFoundException): (\S+)",
+        r"|there is no package called .([\w.]+)"
+        r"|(?:NoClassDefFoundError|ClassNotFoundException): (\S+)",
         "The module {} is not installed where the job ran.",
         "Send an environment that has {} with the job, or use a container.",
     ),
@@ -98,7 +99,7 @@ HINTS = (
         "disk-full",
         r"No space left on device",
         "A disk was full.",
-        "If it writes to its scratch folder, raise request_disk; otherwise make room where it writes.",
+        "Raise request_disk if it writes to its scratch folder, or else make room on that disk.",
     ),
     Hint(
         "open-files",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from condor_hooks.display.wording import counted
 from condor_hooks.errors import UserError
 from condor_hooks.reading.endings import Outcome
 from condor_hooks.reading.files import Files
@@ -56,6 +57,10 @@ def in_files(
                 f"{files.title} has more than {most:,} jobs; name a job or a cluster, add --since, "
                 "or use `condor-hooks report`"
             )
+    # A log does not record the GlobalJobId exactly, so its jobs are compared only with each other.
+    different = {(ad.id, "Iwd" in ad, ad.global_id) for ad in found}
+    if hidden := len(different) - len({key[:2] for key in different}):
+        files.notes.append(f"Left out {counted(hidden, 'job')} whose ID a later job also has.")
     return _explained(found, jobs_by_file)
 
 

@@ -29,6 +29,7 @@ def test_why_alone_explains_the_callers_jobs_and_report_names_a_silent_schedd(po
         report = json.loads(pool.sh("condor-hooks report -global --json", "alice"))
         assert report["unanswered"] == ["gone@node1"]
         assert report["standings"]["never ran"] >= 1
+        assert "gone@node1 did not answer, so its jobs are missing" in " ".join(report["notes"])
     finally:
         gone = 'MyType = "Query"\nTargetType = "Scheduler"\nName = "gone@node1"\n'
         pool.run(

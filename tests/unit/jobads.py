@@ -1,27 +1,42 @@
-"""Job ads for the tests of `why` and `report`, with verdicts from the real rules."""
+"""Job ads for the tests of `why` and `report`: made-up ones, and those that a real pool wrote."""
 
+import json
 import subprocess
 import sys
+from pathlib import Path
 
+from click.testing import CliRunner
+
+from condor_hooks.cli.main import group
 from condor_hooks.condor.ads import Ad, format_ad
-from condor_hooks.reporting.jobad import JobAd
-from condor_hooks.verdict import evidence as facts
-from condor_hooks.verdict.evidence import Evidence, Sender
-from condor_hooks.verdict.history import History
-from condor_hooks.verdict.rules import Wishes
-from condor_hooks.verdict.verdict import Verdict
+from condor_hooks.display.wording import utc_stamp
+from condor_hooks.reading.jobad import JobAd
 
+RECORDED = Path(__file__).parents[1] / "recorded"
+ALONE, SUPERVISED, ASSORTED = (RECORDED / name for name in ("alone", "supervised", "assorted"))
 MIDNIGHT = 1_767_225_600  # 2026-01-01 UTC
 DAY = 86_400
 
-EXITED = {"exit_code": 0}
-CRASHED = {"signal": 11}
-OWN_OOM = {"signal": 9, "oom_kills": 1, "oom_causes": frozenset([facts.OWN]), "oom_victim": "hog"}
-NODE_OOM = {"signal": 9, "oom_kills": 1, "oom_causes": frozenset([facts.NODE])}
-EVICTED = {"stop_signal": 15, "signal": 15}
-STRAYS = {"exit_code": 0, "strays": ("sleep", "sleep")}
-START_FAILED = {"start_error": "no such file", "start_errno": 2}
-NO_VERDICT = {"oom_kills": None}
+
+def verdict(exit_class, code=None, signal=None, **attributes):
+    """Gives the attributes that a run with this ending leaves in its job's ad."""
+    return {
+        "ChirpExitClass": exit_class, "ChirpExitReason": f"The verdict is {exit_class}.",
+        "ChirpExitVerified": True, "ChirpKillSignal": signal,
+        "ExitCode": code, "ExitSignal": signal, "ExitBySignal": signal is not None,
+        **attributes,
+    }  # fmt: skip
+
+
+EXITED = verdict("Exited", 0)
+FAILED = verdict("Exited", 3)
+CRASHED = verdict("Crashed", signal=11)
+OWN_OOM = verdict("OutOfMemory", signal=9, ChirpOomKills=1, ChirpOomVictim="hog")
+NODE_OOM = verdict("NodeOutOfMemory", signal=9, ChirpOomKills=1)
+EVICTED = verdict("Evicted", signal=15)
+STRAYS = verdict("StrayProcesses", 0, ChirpStrayCount=2, ChirpStrays="sleep x2")
+START_FAILED = verdict("StartFailed")
+NO_VERDICT = verdict("Unknown", ChirpExitRun=None, ChirpOomKills=None, ChirpExitVerified=False)
 
 HELD = {"JobStatus": 5, "HoldReasonCode": 21, "HoldReasonSubCode": 102, "CompletionDate": 0}
 ODD_VALUES = [
@@ -39,7 +54,7 @@ ODD_VALUES = [
 
 
 def killed_by(description):
-    return {"signal": 9, "sender": Sender(facts.FROM_OUTSIDE, description)}
+    return verdict("ExternalKill", signal=9, ChirpKilledBy=description)
 
 
 def values(*endings, proc=0, nodes=("node1",), ended=MIDNIGHT + DAY, memory=1024, **attributes):
@@ -51,16 +66,20 @@ def values(*endings, proc=0, nodes=("node1",), ended=MIDNIGHT + DAY, memory=1024
         "JobCurrentStartDate": ended - 3600, "CompletionDate": ended, "EnteredCurrentStatus": ended,
         "LastRemoteHost": f"slot1_1@{nodes[-1]}",
     }  # fmt: skip
+    runs = []
     for number, ending in enumerate(endings):
         run = ended - 3600 * (len(endings) - number)
-        usual = {"request_mb": memory, "limit_mb": memory, "peak_mb": 300, "oom_kills": 0}
-        e = Evidence(**{**usual, "timeline": "900:100,200,300,300", **ending})
-        history = History(ad.get("ChirpExitHistory", ""), nodes[number % len(nodes)], run)
-        ad.update(Verdict(e, Wishes(), history).attributes())
-        ad.update(ChirpSupervisedRun=run, ChirpGuardedRun=run, ExitCode=e.exit_code)
-        ad.update(ChirpExitRun=None if ending is NO_VERDICT else run)
-        ad.update(ExitBySignal=e.signal is not None, ExitSignal=e.signal)
-    return {**ad, **attributes}
+        runs.append(f"{ending['ChirpExitClass']} {nodes[number % len(nodes)]} {utc_stamp(run)}")
+    if endings:
+        is_oom = ending["ChirpExitClass"] == "OutOfMemory"
+        ad |= {
+            "ChirpExitHistory": "; ".join(runs), "ChirpExitRun": run, "ChirpSupervisedRun": run,
+            "ChirpGuardedRun": run, "ChirpOomKills": 0, "ChirpMemoryLimitMB": memory,
+            "ChirpMemoryPeakMB": memory if is_oom else 300,
+            "ChirpMemorySuggestedMB": 2 * memory if is_oom else 384,
+            "ChirpMemoryTimeline": "900:100,200,300,300", **ending,
+        }  # fmt: skip
+    return ad | attributes
 
 
 def job(*endings, **attributes):
@@ -81,6 +100,17 @@ def command(*words, stdin="", **environment):
         timeout=120,
         check=False,
     )
+
+
+def printed(*words, stdin=None):
+    """Runs a command in this process, which saves starting one. A UserError is raised."""
+    done = CliRunner().invoke(group, list(map(str, words)), stdin, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return done.stdout
+
+
+def answer(*words):
+    return json.loads(printed(*words, "--json"))
 
 
 def assert_one_line_error(done, expected):

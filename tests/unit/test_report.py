@@ -12,12 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_hooks.errors import UserError
+from condor_hooks.reading.since import parse_since
 from condor_hooks.report import page
+from condor_hooks.report.endedruns import kind_of
+from condor_hooks.report.jsonview import as_json
 from condor_hooks.report.killers import MINUTES_A_DAY, killer_name, narrowest_window
 from condor_hooks.report.patterns import find_patterns
-from condor_hooks.reading.since import parse_since
+from condor_hooks.report.rows import RunCounts, Table
 from condor_hooks.report.summary import Summary
-from condor_hooks.report.tally import ATTRIBUTES, ByClass, Table, Tally
+from condor_hooks.report.tally import ATTRIBUTES, Tally
 from tests.unit import jobads as ads
 from tests.unit.jobads import (
     DAY,
@@ -43,8 +46,7 @@ def in_utc():
 
 def tally_of(jobs, since=None):
     tally = Tally(since)
-    for one in jobs:
-        tally.add(one)
+    tally.count(jobs)
     return tally
 
 
@@ -114,13 +116,13 @@ def test_bad_luck_is_no_pattern_but_a_bad_node_is():
 
 
 def test_one_unkillable_process_is_enough():
-    assert findings([job({**ads.EXITED, "unkillable": ("dd",)})]) == [
+    assert findings([job(ads.EXITED, ChirpUnkillableCount=1)]) == [
         "1 job on node1 left processes that survived SIGKILL."
     ]
 
 
 def test_users_habits_are_pointed_out():
-    jobs = [job(ads.OWN_OOM, {**ads.EXITED, "limit_mb": 2048}, Owner="short")] * 3
+    jobs = [job(ads.OWN_OOM, ads.EXITED, memory=2048, Owner="short")] * 3
     jobs += [job(ads.OWN_OOM, Owner="unlucky")] * 3 + [job(ads.EXITED, Owner="unlucky")] * 9
     jobs += [job(ads.EXITED, memory=8192, Owner="roomy")] * 10 + [
         job(ads.STRAYS, Owner="untidy")
@@ -140,12 +142,12 @@ def test_only_ended_runs_are_counted_and_a_stale_verdict_only_as_an_earlier_run(
         [
             job(ads.EVICTED, ads.NO_VERDICT, JobStatus=2),
             job(ads.NO_VERDICT),
-            job(GDM, JobCurrentStartDate=MIDNIGHT + 9 * DAY),
+            job(GDM, JobCurrentStartDate=MIDNIGHT + 9 * DAY, ExitBySignal=False, ExitCode=0),
             job(),
             job(JobStatus=3, JobCurrentStartDate=None),
         ]
     )
-    assert tally.runs == {"Evicted": 1, "Unknown": 1, "ExternalKill": 1}
+    assert tally.runs.by_class == {"Evicted": 1, "Unknown": 1, "ExternalKill": 1}
     assert tally.jobs == {"Unknown": 1}
     assert tally.standings == {"running": 1, "lost": 1, "unsupervised": 2, "never ran": 1}
     assert not tally.killers.rows
@@ -153,7 +155,7 @@ def test_only_ended_runs_are_counted_and_a_stale_verdict_only_as_an_earlier_run(
 
 def test_since_leaves_out_old_jobs_and_old_runs():
     jobs = [job(ads.CRASHED, ended=MIDNIGHT), job(ads.NODE_OOM, ads.EXITED, ended=MIDNIGHT + DAY)]
-    assert tally_of(jobs, since=MIDNIGHT + DAY - 60).runs == {"Exited": 1}
+    assert tally_of(jobs, since=MIDNIGHT + DAY - 60).runs.by_class == {"Exited": 1}
 
 
 @pytest.mark.parametrize(
@@ -170,13 +172,14 @@ def test_an_ambiguous_since_is_refused(typed):
 
 
 def test_a_full_table_stays_small_and_keeps_the_troubled():
-    table = Table(ByClass, capacity=20)
+    table = Table(RunCounts, capacity=20)
     for n in range(1000):
-        table[f"pilot{n}"].count("Exited", "1.0")
+        table[f"pilot{n}"].kinds[kind_of("Exited")] += 1
         if n >= 500 and n % 50 == 0:
-            table["sick"].count("Crashed", "1.0")
+            table["sick"].kinds[kind_of("Crashed")] += 1
+            table["sick"].troubles += 1
     assert len(table.rows) <= 20
-    assert table["sick"].runs == {"Crashed": 10}
+    assert table["sick"].by_class == {"Crashed": 10}
     assert table.others.total + sum(row.total for row in table.rows.values()) == 1010
 
 
@@ -188,7 +191,7 @@ def test_no_ad_can_spoil_the_report(ending, forged):
     odd = job(ending)
     odd.expressions.update({name.lower(): value for name, value in forged.items()})
     summary = Summary(tally_of([odd] * 3 + [job(ads.CRASHED)]), "history", [], top=10)
-    assert json.loads(json.dumps(summary.as_json()))["jobs"] == 4
+    assert json.loads(json.dumps(as_json(summary)))["jobs"] == 4
     assert "Crashed" in page.render(summary)
 
 
@@ -211,7 +214,7 @@ def test_the_page_has_charts_loads_nothing_and_keeps_text_as_text():
     jobs = [job(ads.killed_by(f"{markup} (pid 1, root)"), nodes=[markup], Owner=markup)] * 3
     html = page.render(Summary(tally_of(jobs), markup, [], top=10))
     parsed = Page(html)
-    assert parsed.tags.count("svg") == 4
+    assert parsed.tags.count("svg") == 5
     assert not {"script", "img", "link"} & set(parsed.tags)
     assert not parsed.links
     assert "<img" not in html

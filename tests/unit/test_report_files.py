@@ -1,24 +1,34 @@
+import bz2
 import gzip
 import io
+import json
+import lzma
 
 import pytest
 
 from condor_hooks.condor.ads import format_ad
 from condor_hooks.errors import UserError
-from condor_hooks.reporting import historyfile
-from condor_hooks.reporting.historyfile import HistoryReader
+from condor_hooks.reading import formats, limits
+from condor_hooks.reading.formats import Reader
 from tests.unit import jobads as ads
 from tests.unit.jobads import history_text, values
 
 THREE = [values(ads.CRASHED, proc=n) for n in range(3)]
 HISTORY = history_text(*THREE)
 LONG = "".join(format_ad(dict(sorted(ad.items()))) + "\n" for ad in THREE)
+XML = "<classads>\n{}</classads>\n".format(
+    "".join(
+        f'<c><a n="ClusterId"><i>12</i></a><a n="ProcId"><i>{n}</i></a>\n'
+        '<a n="Owner"><s>alice</s></a><a n="ChirpExitClass"><s>Crashed</s></a></c>\n'
+        for n in range(3)
+    )
+)
 EXPECTED = [(f"12.{n}", "alice", "Crashed") for n in range(3)]
 
 
 def read(data, skip_damaged=False):
     stream = io.BytesIO(data.encode() if isinstance(data, str) else data)
-    jobs = HistoryReader(["Owner", "ChirpExitClass"], skip_damaged).read(stream, "file")
+    jobs = Reader(["Owner", "ChirpExitClass"], skip_damaged).read(stream, "file")
     return [(job.id, job.owner, job.text("ChirpExitClass")) for job in jobs]
 
 
@@ -26,6 +36,13 @@ FORMS = {
     "history": HISTORY,
     "long": LONG,
     "gzip": gzip.compress(HISTORY.encode()),
+    "bzip2": bz2.compress(HISTORY.encode()),
+    "xz": lzma.compress(HISTORY.encode()),
+    "joined": LONG.replace("\n\n", "\n"),
+    "json": json.dumps(THREE, indent=2),
+    "json lists": json.dumps(THREE[:1]) + "\n" + json.dumps(THREE[1:]),
+    "json lines": "\n".join(map(json.dumps, THREE)),
+    "xml": XML,
     "windows": "\ufeff" + HISTORY.replace("\n", "\r\n"),
     "no last newline": HISTORY.rstrip(),
     "no last empty line": LONG[:-1],
@@ -40,7 +57,8 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("chunk", [1, 37, 1 << 20])
 def test_every_form_gives_the_same_jobs(form, chunk, monkeypatch):
-    monkeypatch.setattr(historyfile, "_CHUNK", chunk)
+    monkeypatch.setattr(limits, "CHUNK", chunk)
+    monkeypatch.setattr(formats, "_HEAD", 200)
     assert read(FORMS[form]) == EXPECTED
 
 
@@ -58,12 +76,13 @@ def test_a_history_cut_anywhere_in_an_ad_is_noticed():
         (LONG[:-20], "cut off in the middle of ad 3"),
         (HISTORY[HISTORY.index("Owner") :], "ad 1 has no ClusterId"),
         (gzip.compress(HISTORY.encode())[:-30], "cut-off or corrupt gzip"),
-        (HISTORY.replace("Offset = 0", "EPOCH RunInstanceId=0"), "epoch history"),
+        (json.dumps(THREE)[:-1], "cut off or is not JSON at ad 4"),
+        (XML[: XML.rindex("<c>") + 20], "cut off or is not XML at ad 3"),
         ('[\n{\n  "ClusterId": 12\n}\n]\n', "holds no job ads"),
         (HISTORY.encode("utf-16"), "holds no job ads"),
         (bytes(range(256)) * 9, "holds no job ads"),
     ],
-    ids=["long", "headless", "gzip", "epochs", "json", "utf-16", "binary"],
+    ids=["long", "headless", "gzip", "cut json", "cut xml", "json", "utf-16", "binary"],
 )
 def test_a_file_that_cannot_be_used_says_why(data, expected):
     with pytest.raises(UserError, match=expected):
@@ -76,6 +95,6 @@ def test_an_empty_history_has_no_jobs():
 
 def test_jobs_come_out_before_the_file_has_been_read():
     stream = io.BytesIO(HISTORY.encode() * 3000)
-    jobs = HistoryReader([]).read(stream, "file")
+    jobs = Reader([]).read(stream, "file")
     next(jobs)
     assert stream.tell() < len(stream.getvalue()) / 2

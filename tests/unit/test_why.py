@@ -11,12 +11,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_hooks.errors import UserError
-from condor_hooks.reporting import explanation, memorychart, whyview
+from condor_hooks.reading.jobid import JobId, parse_job_id
+from condor_hooks.reading.schedd import Schedd, choose_schedd
+from condor_hooks.why import explanation, jsonview, memorychart, view
+from condor_hooks.why.answer import Answer
+from condor_hooks.why.evidence import evidence_for
 from condor_hooks.why.explanation import Explanation, Memory
 from condor_hooks.why.fixes import fix_for
 from condor_hooks.why.groups import group_alike
-from condor_hooks.reading.jobid import JobId, parse_job_id
-from condor_hooks.reading.schedd import Schedd, choose_schedd
 from tests.unit import jobads as ads
 from tests.unit.jobads import HELD, assert_one_line_error, command, history_text, job, values
 
@@ -53,6 +55,7 @@ def test_anything_else_is_not_an_id(typed):
     [
         (job(ads.OWN_OOM, **HELD), "ran out of the memory", RAISE_AND_RELEASE),
         (job(ads.OWN_OOM, **HELD, RequestMemory=1500), "ran out", "condor_release 12.0"),
+        (job(ads.OWN_OOM, JobStatus=5, HoldReasonCode=15), "on request", RAISE_AND_RELEASE),
         (job(ads.OWN_OOM, JobStatus=1), "ran out", "condor_qedit 12.0 RequestMemory 2048"),
         (job(ads.OWN_OOM, JobStatus=1, RequestMemory=2048), "ran out", None),
         (job(ads.OWN_OOM), "ran out", "condor_submit -append 'request_memory = 2048' job.sub"),
@@ -67,20 +70,21 @@ def test_anything_else_is_not_an_id(typed):
         (job(ads.CRASHED), "crashed", "tail -n 40 /home/alice/job.err"),
         (job(ads.CRASHED, Err="a b;c"), "crashed", "tail -n 40 '/home/alice/a b;c'"),
         (job(ads.CRASHED, Err="/dev/null"), "crashed", None),
-        (job({"exit_code": 3}), "failed with exit code 3", "tail -n 40 /home/alice/job.err"),
+        (job(ads.FAILED), "failed with exit code 3", "tail -n 40 /home/alice/job.err"),
         (job(ads.EXITED), "succeeded", None),
         (job(ads.STRAYS), "left processes running", None),
-        (job(ads.EVICTED, **HELD), "stopped by HTCondor", "condor_release 12.0"),
+        (job(ads.EVICTED, JobStatus=1), "stopped by HTCondor", None),
+        (job(ads.EVICTED, JobStatus=5, HoldReasonCode=1), "held on request", "condor_release 12.0"),
         (job(ads.START_FAILED, **HELD), "could not be started", "condor_release 12.0"),
-        (job({"refusal": "no cgroup"}, JobStatus=1), "turned away", None),
+        (job(ads.verdict("Unknown"), JobStatus=1), "turned away", None),
         (job(ads.NO_VERDICT, JobStatus=2), "still running", None),
         (job(ads.NO_VERDICT), "lost its supervisor", "tail -n 40 /home/alice/job.log"),
         (job(ads.NO_VERDICT, **HELD_BY_HTCONDOR), "lost its supervisor", "condor_release 12.0"),
-        (job(**HELD_BY_HTCONDOR), "has no verdict", RAISE_AND_RELEASE),
+        (job(**HELD_BY_HTCONDOR), "was held for memory", RAISE_AND_RELEASE),
         (
-            job(**{**HELD_BY_HTCONDOR, "HoldReasonSubCode": 104}),
-            "no verdict",
-            "condor_release 12.0",
+            job(**{**HELD_BY_HTCONDOR, "HoldReasonSubCode": 104}, RequestDisk=1000),
+            "more disk",
+            "condor_qedit 12.0 RequestDisk 2000 && condor_release 12.0",
         ),
         (job(JobStatus=1, JobCurrentStartDate=None), "not run", "condor_q -better-analyze 12.0"),
     ],
@@ -93,7 +97,9 @@ def test_each_ending_has_its_words_and_its_command(ad, headline, fix):
 
 def test_a_smaller_request_is_suggested_only_after_a_well_sampled_run():
     def advice(timeline):
-        return fix_for(Explanation(job({**ads.EXITED, "timeline": timeline}, memory=8192))).advice
+        return fix_for(
+            Explanation(job(ads.EXITED, ChirpMemoryTimeline=timeline, memory=8192))
+        ).advice
 
     assert "request_memory = 384" in advice("60:300,300")
     assert advice("1:300,300") == "Nothing."
@@ -109,15 +115,15 @@ def test_an_earlier_runs_verdict_is_not_taken_for_this_runs(status, standing):
     about = Explanation(job(ads.OWN_OOM, JobStatus=status, **LATER_RUN))
     assert (about.runs.standing, about.exit_class, about.memory) == (standing, None, Memory())
     assert "(OutOfMemory) is from an earlier run" in about.account[-1]
-    assert [run.exit_class for run in about.runs.earlier] == ["OutOfMemory"]
-    assert "OOM kills" not in about.evidence
+    assert [label for _, label in about.earlier_runs] == ["OutOfMemory"]
+    assert "OOM kills" not in evidence_for(about)
 
 
 def test_a_lost_supervisor_is_recognised_by_the_history_alone():
     about = Explanation(job(ads.NO_VERDICT, ChirpSupervisedRun=None, ChirpGuardedRun=None))
     assert (about.runs.standing, about.exit_class) == ("lost", "Unknown")
     assert "Not known: what ended the job" in about.account[1]
-    assert about.evidence["Memory"].startswith("peak last reported 300 MB")
+    assert evidence_for(about)["Memory"].startswith("peak last reported 300 MB")
 
 
 @pytest.mark.parametrize(
@@ -135,8 +141,10 @@ def test_a_run_that_htcondor_chose_to_end_has_not_lost_its_supervisor(code, stan
 
 def test_a_job_that_ran_without_us_shows_what_htcondor_knows():
     about = Explanation(job(ExitBySignal=True, ExitSignal=9, MemoryUsage=700))
+    assert about.headline == "was killed by SIGKILL"
+    assert "unverified" in about.account[1]
     assert "Not known: who sent a signal" in about.account[1]
-    assert about.evidence == {
+    assert evidence_for(about) == {
         "Memory": "request 1024 MB, HTCondor's polled usage 700 MB",
         "Signal": "SIGKILL",
     }
@@ -144,7 +152,8 @@ def test_a_job_that_ran_without_us_shows_what_htcondor_knows():
 
 def test_an_unknown_sender_is_called_inferred():
     assert (
-        Explanation(job({"signal": 9})).evidence["Verdict"] == "ExternalKill, inferred, not proven"
+        evidence_for(Explanation(job(ads.killed_by(None), ChirpExitVerified=False)))["Verdict"]
+        == "ExternalKill, inferred, not proven"
     )
 
 
@@ -216,8 +225,8 @@ def test_any_ad_gets_an_answer(ending, status, forged):
     ad = job(ending, JobStatus=status)
     ad.expressions.update({name.lower(): value for name, value in forged.items()})
     groups = group_alike([Explanation(ad)])
-    whyview.show(groups)
-    assert json.loads(json.dumps(whyview.as_json(groups, [])))["jobs"][0]["fix"]["advice"]
+    view.show(Answer("", groups))
+    assert json.loads(json.dumps(jsonview.as_json(Answer("", groups))))["jobs"][0]["fix"]["advice"]
 
 
 def test_a_schedd_is_found_by_its_short_name():
@@ -276,7 +285,7 @@ def test_a_dead_collector_gets_one_line(deaf_address):
 def test_a_dead_schedd_is_a_user_error(deaf_address, monkeypatch):
     where = {"MyAddress": f"<{deaf_address}>", "CondorVersion": htcondor2.version()}
     monkeypatch.setattr(htcondor2.Collector, "locate", lambda *_: classad2.ClassAd(where))
-    schedd = Schedd(None, None)
+    schedd = Schedd()
     with pytest.raises(UserError, match="cannot reach the local schedd"):
         schedd.queue("true", ["ClusterId"])
     with pytest.raises(UserError, match="cannot read the history of the local schedd"):
