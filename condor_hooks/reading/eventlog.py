@@ -82,6 +82,8 @@ def text_events(chunks: Iterable[str], name: str, damage: Damage) -> Iterator[Ev
         for chunk in chunks:
             for line in _LINE_WITH_AN_EXPRESSION.findall(chunk):
                 check_terms(_STRING.sub("text", line), f"an expression in {name}")
+            # The library finds the end of an event only if no space follows its three dots.
+            chunk = "\n".join(line.rstrip() for line in chunk.split("\n"))
             expected += len(_EVENT_START.findall(chunk))
             copy.write(_UPDATE_EVENT.sub(_as_generic_event, chunk).replace("\0", "?"))
         copy.write("\n")

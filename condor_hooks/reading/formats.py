@@ -90,8 +90,10 @@ class Reader:
     def _structured(self, records: Iterable[dict[str, Any]], name: str) -> Iterator[JobAd]:
         for number, record in enumerate(records, 1):
             ad = structured.job_ad(record, self._wanted, name)
-            if "ClusterId" in ad and "ProcId" in ad:
+            if ad.integer("ClusterId") is not None and ad.integer("ProcId") is not None:
                 yield ad
+            elif "ClusterId" in ad and "ProcId" in ad:
+                self.damage.found(f"{name}: the ClusterId or ProcId of ad {number} is not a number")
             elif number == 1:
                 raise NoJobs(name)
             else:

@@ -23,6 +23,7 @@ class Status(IntEnum):
 STATUS_NAMES = {status.value: status.name.lower().replace("_", " ") for status in Status}
 HAS_LEFT_THE_QUEUE = (Status.COMPLETED, Status.REMOVED)
 SCHEDULER_UNIVERSE = 7
+UNKNOWN_OWNER = "unknown"
 
 _ON_A_NODE = (Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED)
 _LONGEST_TEXT = 2000
@@ -122,7 +123,7 @@ class JobAd(Ad):
 
     @property
     def owner(self) -> str:
-        return self.text("Owner") or self.text("User").partition("@")[0] or "unknown"
+        return self.text("Owner") or self.text("User").partition("@")[0] or UNKNOWN_OWNER
 
     @property
     def node(self) -> str:

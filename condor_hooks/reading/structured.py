@@ -113,6 +113,8 @@ def job_ad(record: Mapping[str, Any], wanted: Collection[str], name: str) -> Job
         if attribute.lower() in wanted:
             if _depth(value) > DEEPEST_NESTING:
                 raise too_deep(name)
+            if isinstance(value, float) and value.is_integer():
+                value = int(value)  # Tools that rewrite JSON, such as pandas, turn 12 into 12.0.
             expression = _JSON_EXPRESSION.fullmatch(value) if isinstance(value, str) else None
             expressions[attribute.lower()] = expression[1] if expression else as_expression(value)
     return JobAd(expressions)

@@ -31,7 +31,7 @@ _COLOURS = {
 }
 _KILLER_COLOURS = ("#332288", "#44aa99", "#882255", "#ddcc77", "#88ccee")
 _WIDTH = 960
-_MOST_DAYS = 90
+MOST_DAYS = 90
 _MOST_BARS = 15
 _MOST_DAY_LABELS = 8
 
@@ -127,7 +127,7 @@ def troubles_by_day(days: dict[str, RunCounts]) -> str:
     if not known:
         return ""
     last = max(known)
-    count = min((last - min(known)).days + 1, _MOST_DAYS)
+    count = min((last - min(known)).days + 1, MOST_DAYS)
     dates = [last - datetime.timedelta(back) for back in reversed(range(count))]
     return _by_label(
         pygal.StackedBar,

@@ -67,7 +67,8 @@ def _table(section: Section) -> str:
 def _figures(summary: Summary) -> dict[str, str]:
     drawn = {
         "ending": (
-            "Runs that ended in trouble, by the day (UTC) on which they started",
+            f"Troubled runs by the day (UTC) of their start, for the last {charts.MOST_DAYS} days "
+            "at most",
             charts.troubles_by_day(summary.tally.days.rows),
         ),
         "node": ("Runs that ended in trouble", charts.troubles_by_name(summary.nodes, summary.top)),

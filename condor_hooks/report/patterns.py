@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from condor_hooks.display.wording import core_hours, counted, local_time, percent
 from condor_hooks.reading.endings import Outcome
+from condor_hooks.reading.jobad import UNKNOWN_OWNER
 from condor_hooks.report import killers
 from condor_hooks.report.endedruns import FAST_FAILURE_S, Symptom
 from condor_hooks.report.killers import Killer, narrowest_window
@@ -218,6 +219,8 @@ def _short_requests(name: str, user: User) -> Pattern:
 
 def _users(tally: Tally) -> Iterator[Pattern]:
     for name, user in tally.users.rows.items():
+        if name == UNKNOWN_OWNER:
+            continue  # An event log names no users, so these jobs may be anyone's.
         if user.short_jobs >= max(_FEWEST_CASES, user.jobs // 2 + 1):
             yield _short_requests(name, user)
         strays = user.by_class[rules.STRAY_PROCESSES]

@@ -42,6 +42,7 @@ FORMS = {
     "json": json.dumps(THREE, indent=2),
     "json lists": json.dumps(THREE[:1]) + "\n" + json.dumps(THREE[1:]),
     "json lines": "\n".join(map(json.dumps, THREE)),
+    "json with reals": json.dumps(THREE).replace('"ClusterId": 12', '"ClusterId": 12.0'),
     "xml": XML,
     "windows": "\ufeff" + HISTORY.replace("\n", "\r\n"),
     "no last newline": HISTORY.rstrip(),
@@ -77,12 +78,13 @@ def test_a_history_cut_anywhere_in_an_ad_is_noticed():
         (HISTORY[HISTORY.index("Owner") :], "ad 1 has no ClusterId"),
         (gzip.compress(HISTORY.encode())[:-30], "cut-off or corrupt gzip"),
         (json.dumps(THREE)[:-1], "cut off or is not JSON at ad 4"),
+        (json.dumps(THREE).replace(": 12,", ': "12",'), "ProcId of ad 1 is not a number"),
         (XML[: XML.rindex("<c>") + 20], "cut off or is not XML at ad 3"),
         ('[\n{\n  "ClusterId": 12\n}\n]\n', "holds no job ads"),
         (HISTORY.encode("utf-16"), "holds no job ads"),
         (bytes(range(256)) * 9, "holds no job ads"),
     ],
-    ids=["long", "headless", "gzip", "cut json", "cut xml", "json", "utf-16", "binary"],
+    ids=["long", "headless", "gzip", "cut json", "text ids", "cut xml", "json", "utf-16", "binary"],
 )
 def test_a_file_that_cannot_be_used_says_why(data, expected):
     with pytest.raises(UserError, match=expected):

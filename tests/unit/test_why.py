@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from condor_hooks.errors import UserError
 from condor_hooks.reading.jobid import JobId, parse_job_id
 from condor_hooks.reading.schedd import Schedd, choose_schedd
+from condor_hooks.reading.sources import open_all_schedds
 from condor_hooks.why import explanation, jsonview, memorychart, view
 from condor_hooks.why.answer import Answer
 from condor_hooks.why.evidence import evidence_for
@@ -290,6 +291,28 @@ def test_a_dead_schedd_is_a_user_error(deaf_address, monkeypatch):
         schedd.queue("true", ["ClusterId"])
     with pytest.raises(UserError, match="cannot read the history of the local schedd"):
         schedd.recent_history("true", ["ClusterId"])
+
+
+def test_every_schedd_of_a_pool_is_tried_even_with_a_sparse_ad(deaf_address, monkeypatch):
+    known = [classad2.ClassAd({"Name": name, "MyAddress": f"<{deaf_address}>"}) for name in "ab"]
+    monkeypatch.setattr(htcondor2.Collector, "locateAll", lambda *_: known)
+    pool = open_all_schedds(deaf_address)
+    with pytest.raises(UserError, match="answered: cannot reach the schedd a"):
+        list(pool.all_jobs(["ClusterId"]))
+    assert pool.unanswered == ["a", "b"]
+
+
+def test_jobs_that_are_born_held_with_a_verdict_get_its_fix():
+    """These are the jobs of the pool test of a cluster's groups."""
+    born_held = {"JobStatus": 5, "HoldReasonCode": 15, "JobCurrentStartDate": 1, "ChirpExitRun": 1}
+    jobs = [
+        job(proc=n, **born_held, ChirpExitClass="OutOfMemory", ChirpMemorySuggestedMB=size)
+        for n, size in enumerate([2048, 4096, 2048])
+    ]
+    assert [group.fix.command for group in group_alike(map(Explanation, jobs))] == [
+        "condor_qedit 12.0 12.2 RequestMemory 2048 && condor_release 12.0 12.2",
+        "condor_qedit 12.1 RequestMemory 4096 && condor_release 12.1",
+    ]
 
 
 def test_a_machine_without_a_schedd_gets_one_line():

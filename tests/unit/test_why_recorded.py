@@ -107,7 +107,7 @@ def test_a_log_agrees_with_the_history_however_it_was_saved(log, tmp_path):
     assert logged
     assert logged == [facts(one(job[0], *histories)) for job in logged]
     saved = tmp_path / "saved"
-    saved.write_bytes(gzip.compress(b"\xef\xbb\xbf" + log.read_bytes().replace(b"\n", b"\r\n")))
+    saved.write_bytes(gzip.compress(b"\xef\xbb\xbf" + log.read_bytes().replace(b"\n", b" \r\n")))
     assert list(map(facts, answer("why", saved)["jobs"])) == logged
 
 
