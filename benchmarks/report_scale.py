@@ -6,7 +6,7 @@
     python benchmarks/report_scale.py --jobs 20000 --save history
 
 Each ad is a real one from tests/recorded, with another ID, owner, node, time and ending. The
-history is written to a temporary file, which takes 5.2 GB for a million jobs.
+history is written to a temporary file, which takes 4.8 GB for a million jobs.
 """
 
 from __future__ import annotations
@@ -111,6 +111,7 @@ def run(command: list[str], output: Path) -> Cost:
     began = time.monotonic()
     with open(output, "w") as file:
         environment = {**os.environ, "CONDOR_CONFIG": "ONLY_ENV"}
+        environment.pop("PYTHONUNBUFFERED", None)
         process = subprocess.Popen(command, stdout=file, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
     if status:
@@ -143,8 +144,10 @@ def measure(count: int, pilots: bool, rival: list[str]) -> None:
             return
         theirs = run([*rival, "-file", str(history), "-af", *COLUMNS], output)
         with open(output) as rows:
-            if sum(1 for _ in rows) != count:
-                sys.exit("condor_history miscounted")
+            listed = sum(1 for _ in rows)
+        if listed != count:
+            print(f"  condor_history  printed {listed:,} rows, so its time does not compare")
+            return
         print(f"  condor_history  {theirs}")
         wall, cpu = ours.wall_s / theirs.wall_s, ours.cpu_s / theirs.cpu_s
         print(f"  ratio           {wall:6.2f}    {cpu:6.2f}")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -90,6 +91,7 @@ def command(
         click.echo(f"Wrote {click.format_filename(page)}", err=as_json)
     if as_json:
         unanswered = everywhere.unanswered if everywhere else []
-        click.echo(json.dumps(jsonview.as_json(result, unanswered), indent=2))
+        json.dump(jsonview.as_json(result, unanswered), sys.stdout, indent=2)
+        click.echo()
     elif not page:
         view.show(result)
