@@ -74,7 +74,7 @@ def made_up_ads(count: int, pilots: bool) -> Iterator[str]:
         cluster, proc = 1 + number // 100, number % 100
         signal = {"Exited": 0, "Failed": 0, "StrayProcesses": 0, "Crashed": 11}.get(ending, 9)
         ad = real | {
-            "ClusterId": cluster, "ProcId": proc, 
+            "ClusterId": cluster, "ProcId": proc,
             "GlobalJobId": f'"submit#{cluster}.{proc}#{START}"',
             "Owner": f'"{user}"', "User": f'"{user}@example.org"',
             "LastRemoteHost": f'"slot1_1@{node}.example.org"',
