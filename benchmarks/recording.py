@@ -1,4 +1,4 @@
-"""Records what `decide` is given in each of the scoreboard's cases, for tests/unit/test_replay.py."""
+"""Records what `decide` is given in the scoreboard's cases, for tests/unit/test_replay.py."""
 
 import re
 
