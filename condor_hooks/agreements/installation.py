@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from condor_hooks.condor.tools import Tools
 from condor_hooks.verdict.words import StrEnum
@@ -25,8 +25,7 @@ class NamespaceSource(StrEnum):
     NONE = "none"
 
 
-@dataclass(frozen=True)
-class Installation:
+class Installation(NamedTuple):
     """Unlike anything in the sandbox, no job can change this."""
 
     profile: Profile

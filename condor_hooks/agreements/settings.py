@@ -6,8 +6,7 @@ The site's knobs reach us in the machine ad, where config.d/execute.conf puts th
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.verdict.words import OomPolicy, StrEnum
@@ -19,8 +18,7 @@ class SignalTarget(StrEnum):
     ALL = "all"
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(NamedTuple):
     supervise: bool = True
     observe_only: bool = False
     oom_policy: OomPolicy = OomPolicy.HOLD

@@ -6,7 +6,7 @@ A source is a place in HTCondor's repository.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 Version = tuple[int, ...]
 
@@ -26,14 +26,13 @@ def name(version: Version) -> str:
     return ".".join(map(str, version))
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     """From `first` up to, but without, `end`. An empty version leaves that side open."""
 
     first: Version = ()
     end: Version = ()
 
-    def __contains__(self, version: Version) -> bool:
+    def includes(self, version: Version) -> bool:
         return self.first <= version and (not self.end or version < self.end)
 
     def __str__(self) -> str:
@@ -42,15 +41,14 @@ class Span:
         return ", ".join(first + end) or "all"
 
 
-@dataclass(frozen=True)
-class Behaviour:
+class Behaviour(NamedTuple):
     summary: str
     spans: tuple[Span, ...]
     source: str
 
     def applies_to(self, version: Version) -> bool:
         """An unknown version, which is empty, counts as older than any other."""
-        return any(version in span for span in self.spans)
+        return any(span.includes(version) for span in self.spans)
 
     @property
     def versions(self) -> str:

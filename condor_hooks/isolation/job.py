@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import signal
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from condor_hooks.agreements.installation import NamespaceSource
 from condor_hooks.isolation import reaping
@@ -27,8 +27,7 @@ class NotIsolated(Exception):
     """The job was not started, since it would have had less isolation than it must."""
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     """How a job is to be started."""
 
     command: list[str]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from condor_hooks.kernel import files, mounts
@@ -29,8 +28,7 @@ class MemoryUse(NamedTuple):
     stalled_s: float = 0.0  # while none of the processes could run for want of memory
 
 
-@dataclass(frozen=True)
-class Cgroup:
+class Cgroup(NamedTuple):
     path: str
     version: int
 

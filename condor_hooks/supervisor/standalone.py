@@ -6,7 +6,6 @@ import errno
 import json
 import os
 from contextlib import suppress
-from dataclasses import replace
 from typing import NoReturn
 
 from condor_hooks.agreements import attributes
@@ -32,8 +31,8 @@ def _plan(command: list[str], limit_mb: int | None) -> Plan:
         # The limit of the cgroup around the job's is that of whoever started us.
         cgroup = jobcgroup.JobCgroup(slot, limit_mb, move_out=move_out, slot_is_ours=False)
     except jobcgroup.NoCgroup as why:
-        return replace(plan, no_cgroup_because=str(why))
-    return replace(plan, cgroup=cgroup)
+        return plan._replace(no_cgroup_because=str(why))
+    return plan._replace(cgroup=cgroup)
 
 
 def _summary(verdict: Verdict, job: Job, limit_mb: int | None, as_json: bool) -> str:

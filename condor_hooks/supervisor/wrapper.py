@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import NoReturn
 
 from condor_hooks.agreements import attributes
@@ -113,7 +112,7 @@ class Wrapper:
             f'OomPolicy "{settings.oom_policy}" needs the managed profile on this HTCondor '
             'version; "hold" was used.'
         )
-        return replace(settings, oom_policy=OomPolicy.HOLD, notes=(*settings.notes, note))
+        return settings._replace(oom_policy=OomPolicy.HOLD, notes=(*settings.notes, note))
 
     def _plan(self, command: list[str]) -> Plan:
         history = attributes.earlier_runs(self._context.job, self._context.machine)
@@ -127,14 +126,14 @@ class Wrapper:
             and not self._settings.observe_only,
         )
         try:
-            return replace(plan, cgroup=self._make_cgroup())
+            return plan._replace(cgroup=self._make_cgroup())
         except NoCgroup as why:
             if self._installation.is_managed:
                 raise NotIsolated(f"no cgroup: {why}") from None
             self._check_that_slot_has_limit()
             if required:
                 raise NotIsolated(f"no cgroup: {why}") from None
-            return replace(plan, no_cgroup_because=str(why))
+            return plan._replace(no_cgroup_because=str(why))
 
     def _no_namespace_because(self, executable: str) -> str:
         if os.path.basename(executable) in _CONTAINER_RUNTIMES:
@@ -168,7 +167,7 @@ class Wrapper:
 
     def _execute_unsupervised(self) -> int:
         """Returns only if the command cannot be executed."""
-        self._service.register(replace(self._settings, supervise=False))
+        self._service.register(self._settings._replace(supervise=False))
         command = self._site_wrapper + self._arguments
         try:
             self._inherited.become(command)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from condor_hooks.verdict import causes, reasons, rules
 from condor_hooks.verdict.findings import Findings, weigh
@@ -14,8 +14,7 @@ from condor_hooks.verdict.words import Action, ExitCause, ExitClass, Origin
 _NORMAL_EXITS = (ExitClass.EXITED, ExitClass.STRAY_PROCESSES, ExitClass.CRASHED)
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(NamedTuple):
     exit_class: ExitClass
     cause: ExitCause | None
     is_verified: bool
@@ -30,9 +29,7 @@ class Verdict:
     findings: Findings
 
     # For the supervisor:
-    troubles: tuple[
-        object, ...
-    ]  # When a running job's change, the queue should hear of it at once.
+    troubles: tuple[object, ...]  # When these change, the queue should hear of it at once.
     is_checkpoint: bool  # The run goes on, so nothing above is published.
     wait_status: int
     needs_immediate_update: bool  # HTCondor may drop the delayed one.

@@ -7,8 +7,8 @@ and timing.
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from signal import SIGKILL
+from typing import NamedTuple
 
 from condor_hooks.verdict import timeline
 from condor_hooks.verdict.observations import (
@@ -30,8 +30,7 @@ from condor_hooks.verdict.words import OomLimit, OomPolicy, Origin
 _LEAST_STALL_S, _LEAST_STALL_PERCENT = 3, 10  # Any job at its limit waits now and then.
 
 
-@dataclass(frozen=True)
-class Oom:
+class Oom(NamedTuple):
     kills: int | None
     limits: frozenset[OomLimit]  # of all kills
     fatal_limits: frozenset[OomLimit]  # of the kills that ended the job
@@ -41,8 +40,7 @@ class Oom:
     daemon: Sender | None  # It ended the job.
 
 
-@dataclass(frozen=True)
-class Findings:
+class Findings(NamedTuple):
     """What is taken to have happened. The reports are kept for what no other observer disputes."""
 
     exit_code: int | None

@@ -7,7 +7,7 @@ with which its run began.
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from condor_hooks.verdict.words import ExitClass
 
@@ -30,8 +30,7 @@ def _joined(entries: tuple[Entry, ...]) -> str:
     return "; ".join(" ".join(entry) for entry in entries[-KEPT_RUNS:])
 
 
-@dataclass(frozen=True)
-class History:
+class History(NamedTuple):
     """A job's earlier runs, and the host and start time of the current one."""
 
     earlier: tuple[Entry, ...] = ()
@@ -50,7 +49,7 @@ class History:
         """With entries for earlier runs whose verdicts never reached the job's ad."""
         by_time = {entry[2]: entry for entry in (*self.earlier, *parse(entries))}
         by_time.pop(self.started, None)
-        return replace(self, earlier=tuple(by_time[at] for at in sorted(by_time)))
+        return self._replace(earlier=tuple(by_time[at] for at in sorted(by_time)))
 
     def with_vacated(self, run: int) -> History:
         """With `Evicted` for a run that has no verdict, and that HTCondor counts as vacated."""
@@ -59,7 +58,7 @@ class History:
             (ExitClass.EVICTED if (name, at) == unjudged else name, host, at)
             for name, host, at in self.earlier
         )
-        return replace(self, earlier=tuple(earlier))
+        return self._replace(earlier=tuple(earlier))
 
     def ending_with(self, exit_class: ExitClass) -> str:
         return _joined((*self.earlier, (exit_class, self.host, self.started)))

@@ -5,7 +5,6 @@ None always means that something is unknown or did not happen, never zero.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from condor_hooks.verdict.words import OomLimit, OomPolicy, Origin
@@ -49,8 +48,7 @@ class StopReport(NamedTuple):
     has_successor: bool = False  # Another claim waits for the slot.
 
 
-@dataclass(frozen=True)
-class MemoryReport:
+class MemoryReport(NamedTuple):
     """From the counters and statistics of the job's cgroup."""
 
     timeline: str = ""
@@ -67,8 +65,7 @@ class MemoryReport:
     vanished_process: str = ""  # the largest that had gone when a kill was counted
 
 
-@dataclass(frozen=True)
-class SupervisorReport:
+class SupervisorReport(NamedTuple):
     is_running: bool = False
     refusal: str = ""  # why the supervisor would not start the job on this node
     exec_errno: int = 0
@@ -86,8 +83,7 @@ class SupervisorReport:
     unkillable: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class ServiceReport:
+class ServiceReport(NamedTuple):
     """From the kernel's log and its trace of signals, which only root can read."""
 
     error: str = ""  # why the service could not be asked
@@ -107,24 +103,21 @@ class ServiceReport:
     escaped: int = 0
 
 
-@dataclass(frozen=True)
-class StarterReport:
+class StarterReport(NamedTuple):
     """How the wrapper ended, as the starter sees it."""
 
     signal: int | None
     hook_argument: str = ""  # "exit", "hold", "evict" or "remove", if an exit hook was run
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     memory_mb: int | None = None
     limit_mb: int | None = None  # of the job's cgroup
     disk_mb: int | None = None  # that the job has asked for
     microarch: str = ""
 
 
-@dataclass(frozen=True)
-class Observations:
+class Observations(NamedTuple):
     supervisor: SupervisorReport | None = None  # None if it was killed together with the job
     service: ServiceReport | None = None  # None on a node without the service
     starter: StarterReport | None = None  # only where there is no report from the supervisor
@@ -135,8 +128,7 @@ class Observations:
     lacks_output_file: bool = False  # one that the job was to send back
 
 
-@dataclass(frozen=True)
-class Policy:
+class Policy(NamedTuple):
     on_oom: OomPolicy = OomPolicy.HOLD
     requeue_on_kill: bool = False
     observe_only: bool = False

@@ -1,6 +1,5 @@
 """Observations for tests, from the fields of all reports given side by side."""
 
-import dataclasses
 import signal as signals
 
 from condor_hooks.agreements import attributes
@@ -26,7 +25,7 @@ OOMD = Sender(Origin.OOM_DAEMON, "systemd-oomd")
 
 
 def _take(kind, known):
-    names = [field.name for field in dataclasses.fields(kind) if field.name in known]
+    names = [name for name in kind._fields if name in known]
     return {name: known.pop(name) for name in names}
 
 

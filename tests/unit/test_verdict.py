@@ -1,6 +1,5 @@
 """The contract: each class, which wins, what is done about it, and what the ad says."""
 
-import dataclasses
 import signal
 
 import pytest
@@ -354,7 +353,7 @@ def test_a_guess_never_outranks_the_kernels_record_and_is_never_verified(known, 
 
 
 def test_observations_cannot_be_edited():
-    with pytest.raises(dataclasses.FrozenInstanceError):
+    with pytest.raises(AttributeError):
         SupervisorReport().wait_status = 0
 
 
