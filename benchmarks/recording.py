@@ -1,4 +1,5 @@
-"""Records what `decide` is given in the scoreboard's cases, for tests/unit/test_replay.py."""
+"""Records the scoreboard's cases for tests/unit/test_replay.py: what `decide` was given, and the
+final ads of the jobs whose class does not tell the whole cause."""
 
 import re
 
@@ -6,6 +7,7 @@ from tests.guest.image import PROJECT
 
 SITE = "v2 nested"
 FILE = PROJECT / "tests/recorded/observations.txt"
+ADS = PROJECT / "tests/recorded/lost-and-slow.long"
 _FOLDER = "/run/recorded"
 # Added to the guest's copy of decide.py. It keeps the first ending of each job.
 _RECORDER = f"""
@@ -20,7 +22,7 @@ def decide(seen, policy, earlier_runs):
                 file.write(repr((seen, policy)))
     return _decide(seen, policy, earlier_runs)
 """
-_lines = []
+_lines, _ads = [], {}
 
 
 def start(pool):
@@ -34,7 +36,12 @@ def keep(pool, job, case):
     if inputs := pool.guest.read(f"{_FOLDER}/{job.id}"):
         as_code = re.sub(r"<(\w+\.\w+): [^>]*>", r"\1", inputs)
         _lines.append(f"{case.name!r}, {case.cause!r}, {case.names!r}, {as_code}\n")
+        if case.names:
+            job.finished()
+            ad = pool.sh(f"condor_history -limit 1 -long {job.id}")
+            _ads[case.name] = f'Case = "{case.name}"\n{ad}'
 
 
 def save():
     FILE.write_text("".join(sorted(_lines)))
+    ADS.write_text("".join(ad for _, ad in sorted(_ads.items())))
