@@ -36,7 +36,7 @@ def seconds_to_end(count):
         verdict = json.loads(run.stderr.read())
     if (verdict["ChirpStrayCount"], verdict["ChirpUnkillableCount"]) != (count, 0):
         sys.exit(f"{count} processes were not all found and killed: {verdict}")
-    return time.monotonic() - began - SETTLE_S - Settings.stray_wait_s
+    return time.monotonic() - began - SETTLE_S - Settings().stray_wait_s
 
 
 def main():

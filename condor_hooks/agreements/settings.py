@@ -99,7 +99,8 @@ def read_settings(context: JobContext) -> Settings:
     is_out_of_reach = context.job.flag("InteractiveJob") or context.job.flag("WantDocker")
     supervise = reader.is_true("Supervise") and not is_out_of_reach
     headroom_mb = reader.number("HeadroomMB", 0)
-    stall_after_s = reader.number("StallAfter", Settings.stall_after_s)
+    default = Settings()
+    stall_after_s = reader.number("StallAfter", default.stall_after_s)
     if context.machine.flag("CondorHooksObserveOnly"):
         return Settings(
             supervise,
@@ -110,15 +111,15 @@ def read_settings(context: JobContext) -> Settings:
         )
     return Settings(
         supervise,
-        oom_policy=reader.choice("OomPolicy", _OOM_POLICIES) or Settings.oom_policy,
-        signal_target=reader.choice("SignalTarget", _SIGNAL_TARGETS) or Settings.signal_target,
+        oom_policy=reader.choice("OomPolicy", _OOM_POLICIES) or default.oom_policy,
+        signal_target=reader.choice("SignalTarget", _SIGNAL_TARGETS) or default.signal_target,
         pid_namespace=reader.choice("PidNamespace", _BOOLEANS),
         requeue_on_kill=bool(reader.choice("RequeueOnExternalKill", _BOOLEANS)),
         require_isolation=bool(reader.choice("RequireIsolation", _BOOLEANS)),
         headroom_mb=headroom_mb,
-        stray_wait_s=reader.number("StrayWait", Settings.stray_wait_s),
-        kill_wait_s=reader.number("KillWait", Settings.kill_wait_s),
-        policy_wait_s=reader.number("PolicyWait", Settings.policy_wait_s),
+        stray_wait_s=reader.number("StrayWait", default.stray_wait_s),
+        kill_wait_s=reader.number("KillWait", default.kill_wait_s),
+        policy_wait_s=reader.number("PolicyWait", default.policy_wait_s),
         stall_after_s=stall_after_s,
         notes=tuple(reader.notes),
     )

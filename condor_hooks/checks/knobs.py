@@ -134,7 +134,7 @@ def _bad_knobs(node: ExaminedNode, config: Config) -> Iterator[Finding]:
 def _hold_comes_too_late(node: ExaminedNode) -> Iterator[Finding]:
     startd = node.startd
     wait = startd["CONDOR_HOOKS_POLICY_WAIT"].number
-    wait = Settings.policy_wait_s if wait is None else wait
+    wait = Settings().policy_wait_s if wait is None else wait
     interval = startd["CONDOR_HOOKS_UPDATE_INTERVAL"].number or 0
     needed = interval + (startd["POLLING_INTERVAL"].number or 0)
     if wait <= needed and not node.observes_only:

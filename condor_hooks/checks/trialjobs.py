@@ -194,7 +194,7 @@ class _Batch:
 
 def _timeout_s(node: ExaminedNode) -> int:
     """Without the service a hold waits for the starter's update, and its absence for longer."""
-    policy_wait_s = node.startd["CONDOR_HOOKS_POLICY_WAIT"].number or Settings.policy_wait_s
+    policy_wait_s = node.startd["CONDOR_HOOKS_POLICY_WAIT"].number or Settings().policy_wait_s
     return TIMEOUT_S + (0 if node.has_service else policy_wait_s)
 
 

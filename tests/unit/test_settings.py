@@ -64,7 +64,7 @@ def test_no_value_from_a_job_yields_an_unknown_setting(text):
 
 @pytest.mark.parametrize(("typed", "seconds"), [("0", 0), ("2 * 30", 60), ("-1", 5), ('"9"', 5)])
 def test_waits(typed, seconds):
-    assert Settings.kill_wait_s == 5
+    assert Settings().kill_wait_s == 5
     assert read("", f"CondorHooksKillWait = {typed}").kill_wait_s == seconds
 
 
