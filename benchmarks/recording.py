@@ -32,14 +32,18 @@ def start(pool):
     )
 
 
+def is_on(pool):
+    return pool.site.name == SITE and pool.run(f"test -d {_FOLDER}").returncode == 0
+
+
 def keep(pool, job, case):
     if inputs := pool.guest.read(f"{_FOLDER}/{job.id}"):
         as_code = re.sub(r"<(\w+\.\w+): [^>]*>", r"\1", inputs)
         _lines.append(f"{case.name!r}, {case.cause!r}, {case.names!r}, {as_code}\n")
-        if case.names:
-            job.finished()
-            ad = pool.sh(f"condor_history -limit 1 -long {job.id}")
-            _ads[case.name] = f'Case = "{case.name}"\n{ad}'
+    if case.names:
+        job.finished()
+        ad = pool.sh(f"condor_history -limit 1 -long {job.id}")
+        _ads[case.name] = f'Case = "{case.name}"\n{ad}'
 
 
 def save():

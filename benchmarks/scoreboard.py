@@ -82,7 +82,8 @@ def _play(pool, case):
         pool.run(f"condor_rm {job.id}")
         job.finished(despite_holds=True)
     print(f"{pool.site.name}: {case.name}: {_cell(case, outcome)}", file=sys.stderr)
-    recording.keep(pool, job, case)
+    if recording.is_on(pool):
+        recording.keep(pool, job, case)
     return outcome
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.guest.machine import wait_for
+from tests.guest.pool import EVICTED
 from tests.pool import expect
 from tests.pool.sites import alone, on
 
@@ -53,6 +54,7 @@ def test_a_command(pool, command, words):
     pool.sh(command.format(job=job.id))
     try:
         job.wait(lambda: "Evicted: " in job.file("log"), "the verdict")
+        job.wait_for_event(EVICTED)
     finally:
         if "condor_drain" in command:
             pool.sh("condor_drain -cancel slot1@node1")

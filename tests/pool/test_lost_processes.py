@@ -138,6 +138,8 @@ def test_without_the_service_a_crash_behind_a_script_is_unverified(pool):
 @on("nested", "nested-service")
 @pytest.mark.parametrize("code", [0, 1])
 def test_the_verdict_survives_a_hold_for_a_missing_output_file(pool, code):
-    ad = pool.submit(f"exit {code}", extra="transfer_output_files = result.root").held()
+    # With or without us, the starter of HTCondor 23.9 then stays for the whole vacate time.
+    extra = "transfer_output_files = result.root\njob_max_vacate_time = 1"
+    ad = pool.submit(f"exit {code}", extra=extra).held()
     assert ad["HoldReasonCode"] in (12, 13)
     expect.verdict(ad, "Exited")
