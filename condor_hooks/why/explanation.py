@@ -310,8 +310,10 @@ class Explanation:
             told += record.about_the_exit(self.ending)
             if self.ending.signal_behind_a_shell == _SIGKILL and job.integer("ChirpOomKills") == 0:
                 told[-1] += " It was not for memory."
-        if self.exit_code == 0 and (self.lost or self.exit_class in _FAILURES):
-            lost = f" after it lost {self.lost}" if self.lost and self.lost not in told[0] else ""
+        is_in_doubt = self.exit_code == 0 and (self.lost or self.exit_class in _FAILURES)
+        if is_in_doubt and "may be incomplete" not in told[0]:
+            is_named = not self.lost or f"process {self.lost.partition(' (')[0]} " in told[0]
+            lost = "" if is_named else f" after it lost {self.lost}"
             told.append(f"Its exit code was 0{lost}, but its output may be incomplete.")
         if job.is_running:
             told.append("HTCondor has yet to end this run.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -148,6 +149,10 @@ class _Advisor:
         return self._run_again(advice, "+RequeueOnExternalKill = true")
 
     def _stopped(self) -> Fix:
+        if self._job.status == Status.REMOVED and self._about.lost:
+            return self._run_again(
+                "If it hung, the lost process is the likely cause. Settle that, and"
+            )
         if self._job.status == Status.REMOVED:
             return Fix("Nothing, if its removal was meant.")
         if self._has_left:
@@ -194,7 +199,8 @@ class _Advisor:
         is_sure = about.memory.span_s * len(about.memory.points_mb) >= rules.SAMPLED_ENOUGH_S
         if is_sure and enough and requested >= max(2 * enough, enough + _WORTH_SAVING_MB):
             return Fix(f"Nothing. Jobs like it may start sooner with `request_memory = {enough}`.")
-        if about.memory.stall_percent and enough and enough > requested:
+        has_swapped = (about.memory.peak_mb or 0) > (about.memory.limit_mb or math.inf)
+        if (about.memory.stall_percent or has_swapped) and enough and enough > requested:
             return Fix(f"Nothing. Jobs like it may run faster with `request_memory = {enough}`.")
         return Fix("Nothing.")
 

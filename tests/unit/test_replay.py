@@ -1,18 +1,19 @@
-"""`decide` on observations from a real pool, where each case had brought its own cause about.
+"""`decide` and `why` on records from a real pool, where each case had brought its own cause about.
 
 `scripts/benchmark scoreboard --only "v2 nested" --record` records them anew.
 """
 
-from pathlib import Path
-
 import pytest
 
 from condor_hooks.agreements import attributes
+from condor_hooks.condor.ads import Ad
 from condor_hooks.verdict import observations, words
 from condor_hooks.verdict.decide import decide
 from condor_hooks.verdict.history import History
+from tests.unit.jobads import RECORDED, printed
 
-LINES = (Path(__file__).parents[1] / "recorded/observations.txt").read_text().splitlines()
+ADS = RECORDED / "lost-and-slow.long"
+LINES = (RECORDED / "observations.txt").read_text().splitlines()
 CASES = [eval(line, {**vars(observations), **vars(words)}) for line in LINES]
 
 
@@ -22,3 +23,22 @@ def test_recorded_observations_replay_to_the_true_cause(_name, cause, named, inp
     assert (verdict.exit_class, verdict.is_verified) == (cause, True)
     assert (verdict.action == "hold") == (cause == "OutOfMemory")
     assert named in str(attributes.of_verdict(verdict))
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("killed behind a script that ends with echo done", ["nightly-tidy", "may be incomplete"]),
+        ("segfault behind echo done", ["payload died of SIGSEGV", "may be incomplete"]),
+        ("illegal instruction, exit 1", ["this node's x86_64-v", "without -march=native"]),
+        ("a pool's worker is killed, and the job hangs", ["the lost process is the likely cause"]),
+        ("swaps", ["were in swap", "may run faster with `request_memory = "]),
+        ("thrashes until it is removed", ["waited for memory", "'request_memory = 64'"]),
+        ("fills the disk, cleans up and fails", ["The scratch disk became full"]),
+    ],
+)
+def test_why_shows_the_cause_in_a_recorded_ad(case, words):
+    (ad,) = (Ad(text) for text in ADS.read_text().split("\n\n") if f'Case = "{case}"' in text)
+    said = " ".join(printed("why", f"{ad.integer('ClusterId')}.0", ADS).split())
+    assert [word for word in words if word not in said] == []
+    assert said.count("may be incomplete") <= 1
