@@ -35,6 +35,7 @@ def test_recorded_observations_replay_to_the_true_cause(_name, cause, named, inp
         ("swaps", ["were in swap", "may run faster with `request_memory = "]),
         ("thrashes until it is removed", ["waited for memory", "'request_memory = 64'"]),
         ("fills the disk, cleans up and fails", ["The scratch disk became full"]),
+        ("hangs on a mount until it is removed", ["/mnt/slow hung"]),
     ],
 )
 def test_why_shows_the_cause_in_a_recorded_ad(case, words):
