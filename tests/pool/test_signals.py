@@ -121,7 +121,10 @@ def test_a_checkpoint_signal_is_no_eviction(pool):
     job = pool.submit(
         "checkpoint() { /usr/libexec/condor/condor_chirp set_job_attr_delayed ChirpCheckpointMe $1; }\n"
         "[ -e state ] && exit; echo >state\n"
-        "(await ready; checkpoint true; await signals; checkpoint false) &\n"
+        # Until the starter's update has left, the startd would ask the restarted job again.
+        "is_out() { /usr/libexec/condor/condor_chirp get_job_attr ChirpCheckpointMe | grep -q false; }\n"
+        "(await ready; checkpoint true; await signals; checkpoint false\n"
+        "until is_out; do read -t 1 <>/run/silence; done) &\n"
         "trap 'wait; exit 85' TERM; saver $CASE",
         extra="+WantCheckpointSignal = true\n+SuccessCheckpointExitCode = 85\n"
         "when_to_transfer_output = ON_EXIT_OR_EVICT",
