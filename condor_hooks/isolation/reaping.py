@@ -13,7 +13,8 @@ from condor_hooks.kernel import files
 # A message is shorter than PIPE_BUF, so those of two writers never mix.
 _MESSAGE = struct.Struct("=iq244s")
 MESSAGE_BYTES = _MESSAGE.size
-_PEEK = os.WEXITED | os.WNOWAIT | os.WNOHANG
+_THIS_THREAD_ONLY = 0x20000000  # __WNOTHREAD. Our other threads wait for their own tools.
+_PEEK = os.WEXITED | os.WNOWAIT | os.WNOHANG | _THIS_THREAD_ONLY
 
 
 class Kind(IntEnum):

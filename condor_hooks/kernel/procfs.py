@@ -63,6 +63,10 @@ class Process(NamedTuple):
         return self.pid, self.started
 
     @property
+    def age_s(self) -> float:
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - self.started / _TICKS_A_SECOND
+
+    @property
     def alive(self) -> bool:
         # A process whose first thread has ended shows as a zombie while the others run.
         return self.state not in "ZX" or self.threads > 1
@@ -111,11 +115,17 @@ def _with_children(pid: int) -> tuple[Process | None, list[int]]:
     return found, below
 
 
+def _walked_threads(pid: int) -> list[int]:
+    """Our own first thread starts the job and inherits its orphans. The children of our other
+    threads are tools that we run, and must not be taken for the job's processes."""
+    return [pid] if pid == os.getpid() else threads(pid)
+
+
 def _walk(parents: list[int], found: dict[int, Process | None], most_dead: float) -> list[int]:
     """Add what is new below `parents`. Returns the parent of each one that has died."""
     parents_of_dead: list[int] = []
     began = time.clock_gettime(time.CLOCK_BOOTTIME) * _TICKS_A_SECOND
-    waiting = [(parent, _listed_children(parent, threads(parent))) for parent in parents]
+    waiting = [(parent, _listed_children(parent, _walked_threads(parent))) for parent in parents]
     for parent, listed in waiting:
         read = []
         # The youngest first, or a short-lived one would always be gone before its turn.

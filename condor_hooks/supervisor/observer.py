@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import time
 
 from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.agreements.settings import Settings
@@ -45,7 +44,6 @@ class Observer:
         self._context = context
         self._service = service
         self._slot = _slot(context, job)
-        self._began = time.monotonic()
         self._disk = DiskWatch(context.sandbox)
         self._stalls = StallWatch(job.processes, settings.stall_after_s)
         self._stall: Stall | None = None
@@ -60,7 +58,7 @@ class Observer:
         self._service_report = self._service.report_on(report)
 
     def ask_why_stopped(self) -> None:
-        self._stop_report = stopreport.look_up(self._context, time.monotonic() - self._began)
+        self._stop_report = stopreport.look_up(self._context)
 
     def observations(self, report: SupervisorReport) -> Observations:
         if self._stop_report is None and report.is_running:

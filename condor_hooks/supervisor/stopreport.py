@@ -12,11 +12,12 @@ from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.condor.ads import Ad, unparse
 from condor_hooks.condor.chirp import ChirpError
 from condor_hooks.condor.tools import ToolError
+from condor_hooks.kernel import procfs
 from condor_hooks.verdict.observations import StopReport
 
 _STARTD_DEADLINE_S = 6.0  # The job's files are sent back only after we have ended.
 _LOG_TAIL_BYTES = 1 << 20
-_OUR_START_UP_S = 3  # HTCondor has been counting for a little longer than we have.
+_CLOCK_SLACK_S = 3  # HTCondor counts whole seconds, and on another machine.
 
 
 def _from_shadow(context: JobContext) -> Ad:
@@ -55,13 +56,14 @@ def _startd_log(context: JobContext) -> str:
     return ""
 
 
-def look_up(context: JobContext, executing_s: float) -> StopReport:
+def look_up(context: JobContext) -> StopReport:
+    wrapper = procfs.process(os.getpid())
     elapsed = {
-        "AllowedExecuteDuration": executing_s,
+        "AllowedExecuteDuration": wrapper.age_s if wrapper else 0,
         "AllowedJobDuration": time.time() - context.run,
     }
     is_past = any(
-        seconds + _OUR_START_UP_S >= limit
+        seconds + _CLOCK_SLACK_S >= limit
         for name, seconds in elapsed.items()
         if (limit := context.job.integer(name))
     )

@@ -145,3 +145,22 @@ def test_the_version_is_the_first_in_the_banner(version, rest):
 @given(hostile_text | st.text("019.² ", max_size=12))
 def test_any_banner_gives_a_whole_version_or_none(banner):
     assert len(versions.parse_version(banner)) in (0, 3)
+
+
+def test_a_tool_that_another_thread_runs_is_neither_listed_nor_reaped():
+    program = """if True:
+        import os, subprocess
+        from concurrent.futures import ThreadPoolExecutor
+        from condor_hooks.isolation import reaping
+        from condor_hooks.kernel import libc, procfs
+        libc.prctl(libc.PR_SET_CHILD_SUBREAPER, 1)
+        with ThreadPoolExecutor(1) as other:
+            tool = other.submit(subprocess.Popen, ["cat"], stdin=subprocess.PIPE).result()
+            assert procfs.descendants(os.getpid()) == [] and not reaping.has_children()
+            orphan = int(subprocess.check_output("sleep 600 >&- & echo $!", shell=True))
+            listed = [one.pid for one in procfs.descendants(os.getpid())]
+            os.kill(orphan, 15)
+            assert listed == [orphan] and reaping.has_children()
+            tool.communicate()
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
