@@ -60,8 +60,10 @@ def earlier_runs(job: Ad, machine: Ad) -> History:
     # schedd deletes its VacateReasonCode before the next run, so we compare the schedd's counts.
     starts, earlier_starts = (job.integer(n) or 0 for n in ("NumJobStarts", "ChirpEarlierStarts"))
     was_vacated = vacates.deliberate_count(job) > (job.integer("ChirpEarlierVacates") or 0)
-    if starts == earlier_starts + 1 and was_vacated:
-        return history.with_vacated(job.integer("ChirpSupervisedRun") or 0)
+    last_run = job.integer("ChirpSupervisedRun") or 0
+    # A run that we sent back is Unknown too, and must stay so, since those in a row are counted.
+    if starts == earlier_starts + 1 and was_vacated and job.integer(RUN) != last_run:
+        return history.with_vacated(last_run)
     return history
 
 

@@ -4,6 +4,7 @@ import base64
 import subprocess
 
 from condor_hooks import __version__
+from condor_hooks.condor import versions
 from tests.guest import image
 from tests.guest.machine import wait_for
 from tests.pool import expect
@@ -59,6 +60,13 @@ def _killer_is_named(job):
 @on("managed-v1")
 @alone
 def test_a_new_folder_back_again_and_then_an_upgrade_in_place(pool):
+    # The first release's exit hook is fatal from HTCondor 25.4, so a site there has taken it out.
+    is_fatal = versions.EXIT_HOOK_LOSES_OUTPUT.applies_to(pool.version)
+    with pool.configured("STARTER.CONDOR_HOOKS_HOOK_JOB_EXIT =\n" * is_fatal):
+        _upgrade_under_running_jobs(pool)
+
+
+def _upgrade_under_running_jobs(pool):
     _install_first_release(pool)
     try:
         (from_current,) = _running(pool, "await go; hog 100")

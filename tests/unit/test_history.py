@@ -67,3 +67,12 @@ def test_a_run_that_htcondor_chose_to_end_is_settled_by_the_next(
         'ChirpExitHistory = "Unknown n 1970-01-01T00:01:00Z"'
     )
     assert str(attributes.earlier_runs(job, Ad())) == f"{exit_class} n 1970-01-01T00:01:00Z"
+
+
+def test_a_run_that_we_sent_back_still_counts_towards_the_limit():
+    job = Ad(
+        "NumVacatesByReason = [ StartdPreemptExpression = 1 ]\nNumJobStarts = 1\n"
+        "ChirpSupervisedRun = 60\nChirpExitRun = 60\nJobCurrentStartDate = 120\n"
+        'ChirpExitHistory = "Unknown n 1970-01-01T00:01:00Z"'
+    )
+    assert attributes.earlier_runs(job, Ad()).in_a_row("Unknown") == 1
