@@ -292,6 +292,8 @@ def measure(parts, cgroups):
         sys.exit("Run this as an ordinary user: root's jobs need no user namespace.")
     if not shutil.which("tini"):
         sys.exit("This needs tini: apt-get install tini")
+    if not os.path.exists(procfs.__cached__):
+        sys.exit("The package has no bytecode here, so every start would compile it anew.")
     with tempfile.TemporaryDirectory() as folder, chirp_server(Path(folder, "chirp")):
         bench = Bench(Path(folder), cgroups, scale=10 if cgroups else 1)
         told = bench.finish(

@@ -16,7 +16,7 @@ from tests.guest.pool import CPUS, TERMINATED, Pool, Site
 
 JOBS, WARM_UP = 14, 3
 # As on a real pool, one job follows another on the same claim.
-CONFIG = "CLAIM_WORKLIFE = 1200\nNEGOTIATOR_INTERVAL = 60\nUPDATE_INTERVAL = 300\n"
+CONFIG = "CLAIM_WORKLIFE = 1200\nNEGOTIATOR_INTERVAL = 30\nUPDATE_INTERVAL = 30\n"
 SITES = (
     Site("HTCondor alone", execute=None, submit=False, config=CONFIG),
     Site("nested without the service", execute="--no-service", config=CONFIG),

@@ -3,7 +3,7 @@
 import re
 import socketserver
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 LINE_MAX = 5120
 VALUE_MAX = 993
@@ -22,11 +22,12 @@ def chirp_server(config_file, answer=lambda request: b"0\n"):
 
     class Handler(socketserver.StreamRequestHandler):
         def handle(self):
-            for line in self.rfile:
-                requests.append([word.decode() for word in words(line)])
-                if not (reply := answer(requests[-1])):
-                    return
-                self.wfile.write(reply)
+            with suppress(ConnectionError):  # The client has been killed.
+                for line in self.rfile:
+                    requests.append([word.decode() for word in words(line)])
+                    if not (reply := answer(requests[-1])):
+                        return
+                    self.wfile.write(reply)
 
     with socketserver.TCPServer(("127.0.0.1", 0), Handler) as server:
         config_file.write_text(f"127.0.0.1 {server.server_address[1]} secret\n")
