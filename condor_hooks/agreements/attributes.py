@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Mapping
+
 from condor_hooks.condor import vacates
-from condor_hooks.condor.ads import Ad, Value
-from condor_hooks.condor.chirp import Chirp
+from condor_hooks.condor.ads import Ad, Value, unparse
+from condor_hooks.condor.chirp import Chirp, ChirpError
 from condor_hooks.verdict.decide import Verdict
 from condor_hooks.verdict.history import History
 from condor_hooks.verdict.reasons import lost_list, name_list
 
 # Policy acts on this attribute and must then find the others in place, so it is always sent last.
 RUN = "ChirpExitRun"
+RETRY_MEMORY, RETRY_STEPS = "ChirpRetryMemoryMB", "ChirpRetryMemorySteps"
+_KEPT_STEPS = 30
+_ESSENTIAL = (
+    "ChirpExitClass", "ChirpExitCause", "ChirpExitReason", "ChirpExitVerified", "ChirpExitHistory",
+    RUN,
+)  # fmt: skip
 
 
 def of_verdict(verdict: Verdict) -> dict[str, Value]:
@@ -45,6 +54,20 @@ def of_verdict(verdict: Verdict) -> dict[str, Value]:
     }
 
 
+def for_next_run(verdict: Verdict, job: Ad, avoid_for_s: int) -> dict[str, Value]:
+    """No later run clears these, so a raised request outlasts an eviction."""
+    values: dict[str, Value] = {}
+    if verdict.retry_mb:
+        earlier = job.text(RETRY_STEPS).split(",")[-_KEPT_STEPS:]
+        step = f"{verdict.findings.slot.memory_mb}>{verdict.retry_mb}"
+        values[RETRY_MEMORY] = verdict.retry_mb
+        values[RETRY_STEPS] = ",".join(filter(None, [*earlier, step]))
+    if verdict.avoided_nodes:
+        values["ChirpAvoidNodes"] = ",".join(verdict.avoided_nodes)
+        values["ChirpAvoidNodesUntil"] = int(time.time()) + avoid_for_s
+    return values
+
+
 def earlier_counts(job: Ad) -> dict[str, Value]:
     """Each run publishes these for the next one's `earlier_runs`."""
     return {
@@ -71,6 +94,21 @@ def can_update_now(job: Ad) -> bool:
     return job.flag("WantRemoteUpdates" if "WantRemoteUpdates" in job else "WantIOProxy")
 
 
+def unknown_to_shadow(chirp: Chirp, values: Mapping[str, Value]) -> dict[str, Value]:
+    """Each immediate update is an event in the job's log, and a shadow that leaves writes what it
+    knows to the queue without one. It may have done so just before it learnt of the verdict, so
+    the essentials always count as unknown."""
+    try:
+        known = chirp.get_from_shadow(*(name for name in values if name not in _ESSENTIAL))
+    except ChirpError:
+        return dict(values)
+    return {
+        name: value
+        for name, value in values.items()
+        if name in _ESSENTIAL or unparse(known.get(name)) != unparse(value)
+    }
+
+
 def publish_for_lost_supervisor(
     chirp: Chirp, verdict: Verdict, run: int, immediately: bool
 ) -> None:
@@ -83,7 +121,8 @@ def publish_for_lost_supervisor(
         if value is not None or (ran_before and not name.startswith("ChirpMemory"))
     }
     values[RUN] = run
+    news = unknown_to_shadow(chirp, values) if immediately else {}
     chirp.set_delayed(values)
     if immediately:
-        chirp.set_now(values)
+        chirp.set_now(news)
         chirp.log_event(verdict.event_text)

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping
 
 from condor_hooks.condor import chirp
 from condor_hooks.condor.ads import Ad, Value, format_ad
+from condor_hooks.verdict.decide import Verdict
 from condor_hooks.verdict.observations import LostProcess, Sender, ServiceReport
 from condor_hooks.verdict.words import OomLimit, Origin
 
@@ -84,6 +85,19 @@ def relay_chirp(port_and_cookie: Mapping[str, Value], lines: list[str]) -> None:
             _send(request, chirp.REPLY_DEADLINE_S + DEADLINE_S)
     except ServiceError as error:
         raise chirp.ChirpError(f"the job has no network, and {error}") from None
+
+
+def summary(verdict: Verdict, job: str, user: str) -> dict[str, Value]:
+    """The fields of a "concluded" request, and of the verdict's line in the service's log."""
+    return {
+        "Job": job,
+        "User": user,
+        "Class": verdict.exit_class,
+        "Cause": verdict.cause,
+        "Verified": verdict.is_verified,
+        "Action": verdict.action,
+        "KilledBy": verdict.killed_by or None,
+    }
 
 
 def ask_for_report(number: int | None, oom_kills: int | None) -> ServiceReport:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
+from condor_hooks.agreements.attributes import RETRY_MEMORY
 from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.verdict.words import OomPolicy, StrEnum
 
@@ -31,6 +32,8 @@ class Settings(NamedTuple):
     kill_wait_s: int = 5
     policy_wait_s: int = 120
     stall_after_s: int = 900
+    retry_memory_up_to_mb: int = 0
+    avoid_node_for_s: int = 0
     notes: tuple[str, ...] = ()  # on values that could not be used
 
 
@@ -39,10 +42,10 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 _OOM_POLICIES = {policy.value: policy for policy in OomPolicy}
 _SIGNAL_TARGETS = {target.value: target for target in SignalTarget}
 _WORDS = {*_BOOLEANS, *_OOM_POLICIES, *_SIGNAL_TARGETS}
-_JOB_MAY_SET = ("OomPolicy", "SignalTarget", "PidNamespace", "RequeueOnExternalKill")
+_JOB_MAY_SET = ("OomPolicy", "SignalTarget", "PidNamespace", "RequeueOnExternalKill", "RetryMemory")
 _SITE_ALONE_SETS = (
     "Supervise", "RequireIsolation", "HeadroomMB", "StrayWait", "KillWait", "PolicyWait",
-    "StallAfter",
+    "StallAfter", "AvoidNodeFor",
 )  # fmt: skip
 
 
@@ -92,6 +95,14 @@ class _Reader:
         return self._values[reference] is True or self._expression(reference).lower() == "true"
 
 
+def _retry_cap_mb(context: JobContext, reader: _Reader) -> int:
+    """config.d/submit.conf gives a job both. A request set by condor_qedit ends the retries."""
+    follows_us = RETRY_MEMORY.lower() in context.job.expression("RequestMemory").lower()
+    is_wanted = reader.choice("RetryMemory", _BOOLEANS) is not False
+    cap_mb = context.job.integer("CondorHooksRetryMemoryUpTo") or 0
+    return cap_mb if follows_us and is_wanted else 0
+
+
 def read_settings(context: JobContext) -> Settings:
     reader = _Reader(context)
     # This must agree with CONDOR_HOOKS_SUPERVISED in config.d/execute.conf, which adds our
@@ -121,5 +132,7 @@ def read_settings(context: JobContext) -> Settings:
         kill_wait_s=reader.number("KillWait", default.kill_wait_s),
         policy_wait_s=reader.number("PolicyWait", default.policy_wait_s),
         stall_after_s=stall_after_s,
+        retry_memory_up_to_mb=_retry_cap_mb(context, reader),
+        avoid_node_for_s=reader.number("AvoidNodeFor", default.avoid_node_for_s),
         notes=tuple(reader.notes),
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from condor_hooks.checks.config import Config
-from condor_hooks.checks.finding import Finding, ok, unknown, warning
+from condor_hooks.checks.finding import Finding, Status, ok, unknown, warning
 from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.checks.overrides import POLICY_MARK
 
@@ -42,12 +42,19 @@ def _compare(node: ExaminedNode, subsystem: str, names: list[str]) -> Finding:
     )
 
 
+def _once_reconfigured(node: ExaminedNode, subsystem: str, names: list[str]) -> Finding:
+    return node.await_daemon(
+        lambda: _compare(node, subsystem, names), lambda found: found.status is Status.WARNING
+    )
+
+
 def startd(node: ExaminedNode) -> Iterator[Finding]:
     ours = [knob.name for knob in node.startd.matching(r"CondorHooks\w+")]
     names = ["LOG", "CONDOR_HOOKS_DIR", "CONDOR_HOOKS_NODE", *ours, *_SHARED_WITH_SITE]
-    yield _compare(node, "STARTD", names)
+    yield _once_reconfigured(node, "STARTD", names)
 
 
 def schedd(node: ExaminedNode) -> Iterator[Finding]:
     lists = ["JOB_TRANSFORM_NAMES", "SYSTEM_PERIODIC_RELEASE_NAMES"]
-    yield _compare(node, "SCHEDD", ["LOG", "CONDOR_HOOKS_FALSE_HOLD", *lists])
+    knobs = ["CONDOR_HOOKS_RETURN_OUTPUT", "CONDOR_HOOKS_RETRY_MEMORY_UP_TO"]
+    yield _once_reconfigured(node, "SCHEDD", ["LOG", "CONDOR_HOOKS_FALSE_HOLD", *lists, *knobs])

@@ -6,6 +6,7 @@ import difflib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from condor_hooks.agreements.settings import Settings
 from condor_hooks.checks.config import Config, Knob
@@ -24,6 +25,7 @@ class _Rule:
     wanted: str
     words: tuple[str, ...] = ()  # in any letter case, quoted or not
     least: int | None = None  # for a number; with neither this nor words, a ClassAd boolean
+    below: float = 1e6
     per_job: bool = True  # it may be an expression over the job and the slot
     status: Status = Status.WARNING
     effect: str = "the default is used"
@@ -35,7 +37,7 @@ class _Rule:
             return isinstance(value, bool)
         if isinstance(value, bool) or not isinstance(value, (int, float)):
             return False
-        return self.least <= value < 1e6
+        return self.least <= value < self.below
 
 
 _SWITCH = _Rule("true or false", _YES_OR_NO)
@@ -70,6 +72,13 @@ RULES = {
     "POLICY_WAIT": _SECONDS,
     "STALL_AFTER": _SECONDS,
     "MAX_UNKILLABLE": _Rule("a number of processes", least=0, effect="there is no such limit"),
+    "AVOID_NODE_FOR": _Rule("a number of seconds", least=0, effect="no job avoids this node"),
+    "STEP_BACK_FOR": _Rule("a number of seconds", least=0, effect="a sick node takes jobs"),
+    "AWAIT_UPDATE": _Rule("true or false", effect="holds make immediate updates"),
+    "RETURN_OUTPUT": _Rule("true or false", effect="a memory hold returns no output"),
+    "RETRY_MEMORY_UP_TO": _Rule(
+        "a number of MB, without a unit", least=0, below=1e9, effect="no job is retried"
+    ),
     "MAX_RELEASES": _Rule("a number of releases", least=0, effect="no false hold is released"),
 }
 
@@ -145,10 +154,27 @@ def _hold_comes_too_late(node: ExaminedNode) -> Iterator[Finding]:
         )
 
 
+def _bad_metrics_file(node: ExaminedNode) -> Iterator[Finding]:
+    knob = node.startd[f"{_PREFIX}METRICS_FILE"]
+    if not knob.value:
+        return
+    path = Path(knob.value.strip('"'))
+    if not node.has_service:
+        yield warning(
+            f"{knob.name} in {knob.where} has no effect without the node service.",
+            node.configure_execute(node.profile),
+        )
+    elif not (path.is_absolute() and path.parent.is_dir() and path.suffix == ".prom"):
+        yield warning(
+            f"{knob.name} = {knob.value} in {knob.where} is no file that the node exporter reads.",
+            "Give a full path that ends in .prom, in a folder that exists; then condor_reconfig.",
+        )
+
+
 def values(node: ExaminedNode) -> list[Finding]:
     problems = list(_bad_knobs(node, node.startd if node.supervises else node.schedd))
     if node.supervises:
-        problems += _hold_comes_too_late(node)
+        problems += [*_hold_comes_too_late(node), *_bad_metrics_file(node)]
     return or_else(problems, "Every CONDOR_HOOKS_ knob is valid.")
 
 

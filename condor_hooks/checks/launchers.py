@@ -24,8 +24,8 @@ def _as_configure_would_write(node: ExaminedNode, launcher: Launcher) -> list[re
     then.hook_keywords = [word for word in node.hooked_keywords if word != OUR_KEYWORD]
     then.cgroup_version = node.startd["CONDOR_HOOKS_CGROUP_VERSION"].number or 0
     choice = Choice(node.profile, node.has_service, why="")
-    folder = node.launcher_folder.parents[1]
-    *scripts, config = render.execute_files(then, choice, folder, node.chosen_namespace)
+    folder, home = node.execute_file.parent, node.launcher_folder
+    *scripts, config = render.execute_files(then, choice, folder, node.chosen_namespace, home)
     return [*scripts, render.File(node.execute_file, config.text, config.mode)]
 
 

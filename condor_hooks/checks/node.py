@@ -5,14 +5,20 @@ from __future__ import annotations
 import ast
 import re
 import shlex
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 from condor_hooks.agreements.installation import Profile
 from condor_hooks.checks.config import Config
 from condor_hooks.condor import versions
 from condor_hooks.install.site import Site
+
+_ASK_AGAIN_S = 1.0
+_Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,9 @@ class Launcher:
 
 
 class ExaminedNode:
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: Site, patience_s: float = 0) -> None:
         self.site = site
+        self._patience_s = patience_s
         self._configs: dict[str, Config] = {}
 
     def config(self, subsystem: str) -> Config:
@@ -49,6 +56,15 @@ class ExaminedNode:
             listing = self.site.output("condor_config_val", *arguments)
             self._configs[subsystem] = Config(listing, subsystem)
         return self._configs[subsystem]
+
+    def await_daemon(
+        self, ask: Callable[[], _Answer], is_late: Callable[[_Answer], object]
+    ) -> _Answer:
+        """condor_reconfig returns before any daemon has acted. All waits share one allowance."""
+        while is_late(answer := ask()) and self._patience_s > 0:
+            time.sleep(_ASK_AGAIN_S)
+            self._patience_s -= _ASK_AGAIN_S
+        return answer
 
     @property
     def master(self) -> Config:

@@ -121,6 +121,9 @@ def _service(node: ExaminedNode) -> Iterator[Finding]:
     elif startd["CONDOR_HOOKS_MAX_UNKILLABLE"].value and "CondorHooksMaxUnk" not in start.value:
         effect = "CONDOR_HOOKS_MAX_UNKILLABLE has no effect"
         yield _replaced(Status.WARNING, start, node.execute_file, effect)
+    elif startd["CONDOR_HOOKS_STEP_BACK_FOR"].number and "CondorHooksSick" not in start.value:
+        effect = "CONDOR_HOOKS_STEP_BACK_FOR has no effect"
+        yield _replaced(Status.WARNING, start, node.execute_file, effect)
 
 
 def execute(node: ExaminedNode) -> list[Finding]:

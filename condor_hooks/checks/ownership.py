@@ -9,9 +9,10 @@ from pathlib import Path
 
 from condor_hooks.checks.finding import Finding, critical, ok
 from condor_hooks.checks.node import ExaminedNode, Launcher
+from condor_hooks.install.render import SERVICE_LIBRARIES
 from condor_hooks.kernel import procfs
 
-_IMPORTED = ("condor_hooks", "psutil", "pyroute2")
+_IMPORTED = ("condor_hooks", *SERVICE_LIBRARIES)
 _NOT_IMPORTED = {"site-packages", "dist-packages", "test"}  # parts of the standard library's folder
 _SHOWN = 3
 
@@ -64,7 +65,7 @@ def weak_spots(entries: Iterable[Path], trees: Iterable[Path]) -> dict[Path, str
 
 
 def _code(launcher: Launcher) -> list[Path]:
-    python = launcher.python
+    python = Path(os.path.realpath(launcher.python))
     standard = python.parent.parent.glob(f"lib*/{python.name}")
     return [*standard, *(folder / name for folder in launcher.import_path for name in _IMPORTED)]
 

@@ -25,8 +25,14 @@ def _ask_health() -> dict[str, str]:
     return {"ad": "\n".join(f"{name} = {text}" for name, text in reply.expressions.items())}
 
 
+def _master_runs(node: ExaminedNode) -> bool:
+    return node.site.tools.run("condor_config_val", "-master", "LOG").returncode == 0
+
+
 def _problems(node: ExaminedNode) -> Iterator[Finding]:
-    answer = jobuser.attempt(_ask_health)
+    answer = node.await_daemon(
+        lambda: jobuser.attempt(_ask_health), lambda said: "silent" in said and _master_runs(node)
+    )
     log = f"{node.master['LOG'].value}/MasterLog"
     if "silent" in answer:
         managed = node.profile == Profile.MANAGED
@@ -53,6 +59,12 @@ def _problems(node: ExaminedNode) -> Iterator[Finding]:
         yield warning(
             f"Processes of earlier jobs that survive SIGKILL: {stuck}.",
             f"Repair the file system or device that they wait on, or reboot. See: {_FIND_STUCK}",
+        )
+    if "Sick" in health:
+        yield warning(
+            f"The node is sick: {health.text('Sick')}",
+            f"Find the killer or the hung mount in {node.master['LOG'].value}/CondorHooksLog. "
+            "The next job that runs to its end clears this.",
         )
     if health.text("Version") != __version__:
         running = health.text("Version") or "an unknown version"

@@ -81,6 +81,14 @@ def _as_json(results: Results, overall: Status) -> str:
     type=click.Choice(survey.NAMES[1:], case_sensitive=False),
     help="Leave out a check whose finding the site accepts. Can be repeated.",
 )
+@click.option(
+    "--wait",
+    metavar="SECONDS",
+    type=click.IntRange(0),
+    default=30,
+    show_default=True,
+    help="How long to wait for daemons that have yet to act on a condor_reconfig.",
+)
 @click.option("--jobs", is_flag=True, help="Also send four small real jobs to this node.")
 @click.option("--user", help="With --jobs: who submits them. For root, by default sudo's caller.")
 @click.option(
@@ -96,6 +104,7 @@ def command(
     quiet: bool,
     as_json: bool,
     skip: tuple[str, ...],
+    wait: int,
     jobs: bool,
     user: str | None,
     schedd: str | None,
@@ -124,7 +133,7 @@ def command(
             click.echo(f"[{time.monotonic() - began:3.0f} s] {_printable(progress)}", err=True)
 
     send = partial(trialjobs.trial_jobs, options=trialjobs.Options(user, schedd, timeout, say))
-    results = list(survey.survey(ExaminedNode(Site()), skip, send if jobs else None))
+    results = list(survey.survey(ExaminedNode(Site(), wait), skip, send if jobs else None))
     overall = worst(finding for _, finding in results)
     shown = [(name, finding) for name, finding in results if finding.status or not quiet]
     if as_json:

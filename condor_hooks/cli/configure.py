@@ -13,6 +13,9 @@ from condor_hooks.install import apply, namespaces, profiles, render
 from condor_hooks.install.render import File
 from condor_hooks.install.site import Site
 
+CHANGED = 3  # 1 is an error, and 2 a mistake in the command line.
+_RETURN_OUTPUT = "CONDOR_HOOKS_RETURN_OUTPUT"
+
 
 @click.group("configure")
 def command() -> None:
@@ -28,8 +31,13 @@ def command() -> None:
     """
 
 
-def _shared_options(function: Callable[..., None]) -> Callable[..., None]:
+def _shared_options(function: Callable[..., int]) -> Callable[..., int]:
     for option in (
+        click.option(
+            "--exit-code",
+            is_flag=True,
+            help=f"Exit with {CHANGED} if anything was changed, or with --dry-run would be.",
+        ),
         click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
         click.option("--undo", is_flag=True, help="Remove the configuration again."),
         click.option("--dry-run", is_flag=True, help="Say what would change; change nothing."),
@@ -72,11 +80,17 @@ class _Outcome:
                 path.unlink()
             self.facts["removed"].append(str(path))
 
-    def show(self, as_json: bool) -> None:
-        facts = self.facts
+    def show(self, as_json: bool, exit_code: bool) -> int:
+        """Returns the exit status."""
+        changed = bool(self.facts["written"] or self.facts["removed"])
         if as_json:
-            click.echo(json.dumps(facts, indent=2))
-            return
+            click.echo(json.dumps({"changed": changed, **self.facts}, indent=2))
+        else:
+            self._tell()
+        return CHANGED if changed and exit_code else 0
+
+    def _tell(self) -> None:
+        facts = self.facts
         if "profile" in facts:
             service = "with" if facts["service"] else "without"
             click.echo(f"Profile {facts['profile']}, {service} the node service: {facts['why']}.")
@@ -126,7 +140,8 @@ def execute(
     dry_run: bool,
     undo: bool,
     as_json: bool,
-) -> None:
+    exit_code: bool,
+) -> int:
     """Put this node's jobs under the supervisor.
 
     \b
@@ -141,12 +156,9 @@ def execute(
     outcome = _Outcome(dry_run)
     if undo:
         outcome.remove(folder / render.EXECUTE_FILE)
-        if (folder / render.LAUNCHER_FOLDER).exists():
-            outcome.facts["notes"].append(
-                f"Running jobs still use {folder / render.LAUNCHER_FOLDER}; delete it after them."
-            )
-        outcome.show(as_json)
-        return
+        if (home := render.launcher_home(folder)).exists():
+            outcome.facts["notes"].append(f"Running jobs still use {home}; delete it after them.")
+        return outcome.show(as_json, exit_code)
     _refuse_conflicts(site)
     choice = profiles.choose(site, profile, not no_service)
     outcome.facts.update(profile=choice.profile, service=choice.service, why=choice.why)
@@ -158,10 +170,10 @@ def execute(
     if not dry_run:
         _try_wrapper(launchers, folder in site.config_dirs, outcome)
     with apply.unless_htcondor_rejects(config, site):
-        outcome.write([*launchers, config])
+        outcome.write([*launchers, *render.in_former_place(launchers, folder), config])
     if choice.profile == "managed" and site.has_gpus:
         outcome.facts["notes"].append("In this profile HTCondor cannot hide GPUs from jobs.")
-    outcome.show(as_json)
+    return outcome.show(as_json, exit_code)
 
 
 def _try_wrapper(launchers: list[File], is_live: bool, outcome: _Outcome) -> None:
@@ -185,8 +197,8 @@ def _try_wrapper(launchers: list[File], is_live: bool, outcome: _Outcome) -> Non
 
 @command.command()
 @_shared_options
-def submit(folder: Path | None, dry_run: bool, undo: bool, as_json: bool) -> None:
-    """Turn on immediate verdicts, and the release of false memory holds.
+def submit(folder: Path | None, dry_run: bool, undo: bool, as_json: bool, exit_code: bool) -> int:
+    """Turn on verdicts at evictions, output at memory holds, and automatic releases.
 
     It also installs print formats for condor_q and condor_history, in the config folder's
     condor-hooks/.
@@ -196,11 +208,18 @@ def submit(folder: Path | None, dry_run: bool, undo: bool, as_json: bool) -> Non
       condor-hooks configure submit
       condor-hooks configure submit --undo
     """
-    folder = _folder(Site(), folder)
+    site = Site()
+    folder = _folder(site, folder)
     outcome = _Outcome(dry_run)
     if undo:
         for file in reversed(render.submit_files(folder)):
             outcome.remove(file.path)
     else:
         outcome.write(render.submit_files(folder))
-    outcome.show(as_json)
+        if outcome.facts["written"] and site.knob(_RETURN_OUTPUT).lower() in ("", "true"):
+            outcome.facts["notes"].append(
+                "New jobs get WantIOProxy, so that a memory hold returns their stdout and stderr.\n"
+                "That also lets a job reach its owner's files on this node through chirp.\n"
+                f"{_RETURN_OUTPUT} = false turns both off."
+            )
+    return outcome.show(as_json, exit_code)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import errno
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from condor_hooks.condor import ads
 
@@ -77,6 +77,27 @@ class Chirp:
         except (OSError, OverflowError, ValueError) as error:
             raise ChirpError(f"no answer on the starter's chirp port: {error}") from None
         return ads.Ad("\n".join(rows))
+
+    def write_file(self, path: str, chunks: Iterable[bytes]) -> None:
+        """Replace a file on the submit node, from the job's Iwd. Needs WantIOProxy."""
+        try:
+            with self._connect() as connection, connection.makefile("rb") as replies:
+
+                def ask(request: str, data: bytes = b"") -> int:
+                    connection.sendall(f"{request}\n".encode() + data)
+                    if (number := int(replies.readline())) < 0:
+                        raise ChirpError(f"the starter refused {request.split()[0]} ({number})")
+                    return number
+
+                ask(f"cookie {self._address[2]}")
+                fd = ask(f"open {escape(path)} wct {0o644}")
+                replies.readline()  # the file's status
+                for chunk in chunks:
+                    if ask(f"write {fd} {len(chunk)}", chunk) != len(chunk):
+                        raise ChirpError("the submit node's disk took only a part")
+                ask(f"close {fd}")
+        except (OSError, OverflowError, ValueError) as error:
+            raise ChirpError(f"no answer on the starter's chirp port: {error}") from None
 
     def _connect(self) -> socket.socket:
         if not self.port_and_cookie:

@@ -7,7 +7,7 @@ import os
 import re
 import shlex
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import condor_hooks
@@ -18,8 +18,12 @@ from condor_hooks.install.site import OUR_KEYWORD, Site
 EXECUTE_FILE = "99-condor-hooks-execute.conf"
 SUBMIT_FILE = "99-condor-hooks-submit.conf"
 LAUNCHER_FOLDER = "condor-hooks"  # HTCondor does not read folders inside its config folder
+SERVICE_LIBRARIES = ("prometheus_client", "psutil", "pyroute2")
+SYSTEM_CONFIG = Path("/etc/condor/config.d")
+SYSTEM_LIBEXEC = Path("/usr/libexec")
 
 _PACKAGE = Path(condor_hooks.__file__).resolve().parent
+_DISTRIBUTIONS_PYTHON = "/usr/bin/python3"
 _PLAIN_PATH = re.compile(r"[\w/.+@:~-]+")
 _SERVICE_LAUNCHERS = {"node-service": "service.main", "relay": "service.relay"}
 
@@ -44,7 +48,7 @@ def _plain(path: Path | str, what: str) -> str:
 
 
 def _import_path() -> list[str]:
-    specs = (importlib.util.find_spec(name) for name in ("psutil", "pyroute2"))
+    specs = (importlib.util.find_spec(name) for name in SERVICE_LIBRARIES)
     folders = [Path(spec.origin).parents[1] for spec in specs if spec and spec.origin]
     return list(dict.fromkeys(map(str, [_PACKAGE.parent, *folders])))
 
@@ -56,8 +60,11 @@ def longest_shebang(kernel_release: str) -> int:
 
 def launcher(module: str, installation: dict[str, str]) -> str:
     text = shipped("wrappers/launcher").read_text()
-    # Not the virtual environment's link, so that jobs still start if that has been removed.
-    python = _plain(os.path.realpath(sys.executable), "Python")
+    # A virtual environment may be removed, and a distribution's upgrade removes /usr/bin/python3.N.
+    is_distributions = sys.executable == _DISTRIBUTIONS_PYTHON
+    python = _plain(
+        sys.executable if is_distributions else os.path.realpath(sys.executable), "Python"
+    )
     text = text.replace("@PYTHON@", python)
     excess = len(text.partition("\n")[0].encode()) - longest_shebang(os.uname().release)
     if excess > 0:
@@ -95,10 +102,29 @@ def recorded_namespace(config: Path) -> str | None:
     return found[1] if found else ""
 
 
-def execute_files(site: Site, choice: Choice, folder: Path, namespace: str = "") -> list[File]:
+def launcher_home(folder: Path) -> Path:
+    """SELinux lets programs in /usr/libexec run, and is unlikely to let those in /etc. A second
+    HTCondor on the node, a personal one, or one with a read-only /usr keeps its own."""
+    is_systems = folder == SYSTEM_CONFIG and os.access(SYSTEM_LIBEXEC, os.W_OK)
+    return (SYSTEM_LIBEXEC if is_systems else folder) / LAUNCHER_FOLDER
+
+
+def in_former_place(launchers: list[File], folder: Path) -> list[File]:
+    """A running starter still calls launchers that an earlier release put in the config folder."""
+    paths = (folder / LAUNCHER_FOLDER / f.path.parent.name / f.path.name for f in launchers)
+    return [
+        replace(file, path=path)
+        for file, path in zip(launchers, paths)
+        if path != file.path and path.exists()
+    ]
+
+
+def execute_files(
+    site: Site, choice: Choice, folder: Path, namespace: str = "", home: Path | None = None
+) -> list[File]:
     """The config file comes last: HTCondor must never name a launcher that is not there yet."""
     # A starter keeps the paths that it began with, so another profile gets other launchers.
-    home = folder / LAUNCHER_FOLDER / choice.profile
+    home = home or launcher_home(folder) / choice.profile
     installation = {
         "profile": str(choice.profile),
         "service": "yes" if choice.service else "",

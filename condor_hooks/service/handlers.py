@@ -19,6 +19,7 @@ from condor_hooks.service import startd
 from condor_hooks.service.jobs import JobRecord
 from condor_hooks.service.kernelwatch import KernelWatch
 from condor_hooks.service.lostsupervisors import LostSupervisors
+from condor_hooks.service.outcomes import Outcomes
 from condor_hooks.service.reports import Reports
 from condor_hooks.service.slots import Slots
 from condor_hooks.service.starterport import ChirpRelay
@@ -60,6 +61,7 @@ class Handlers:
     reports: Reports
     lost: LostSupervisors
     chirp_relay: ChirpRelay
+    outcomes: Outcomes
 
     def answer(self, request: Request) -> Reply | None:
         handlers: dict[str, Callable[[Request], Reply | None]] = {
@@ -99,6 +101,7 @@ class Handlers:
             "Unfit": self.slots.unfit_because() or None,
             "Blind": "; ".join(self.watch.blind_spots + self.lost.blind_spots) or None,
             "UnkillableCount": self.slots.unkillables.attributes["CondorHooksUnkillableCount"],
+            "Sick": self.outcomes.sickness.attributes["CondorHooksSickReason"],
         }
 
     def _register(self, request: Request) -> Reply | None:
@@ -169,7 +172,10 @@ class Handlers:
         return requests.encode_report(report)
 
     def _stalled(self, request: Request) -> Reply:
-        self.slots.note_stall(self._own_job(request), request.ad.text("On"))
+        job = self._own_job(request)
+        self.slots.note_stall(job, request.ad.text("On"))
+        if not job.stalled_on:
+            self.outcomes.note_stall(self._own_job(request))
         return {}
 
     def _act(self, request: Request) -> Reply:
@@ -185,9 +191,11 @@ class Handlers:
         self.slots.note_verdict(job, for_slot_ad)
         return {}
 
-    def _concluded(self, request: Request) -> Reply:
-        self.lost.note_verdict(self._own_job(request))
-        return {}
+    def _concluded(self, request: Request) -> Reply | None:
+        job = self._own_job(request)
+        self.lost.note_verdict(job)
+        self.outcomes.note(job, request.ad, request.ad.flag("IsFinal"))
+        return None if self.outcomes.sickness.is_asking_about(job.starter) else {}
 
     def _chirp(self, request: Request) -> Reply | None:
         starter = _starter_of(request.process)

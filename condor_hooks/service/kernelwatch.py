@@ -44,6 +44,10 @@ class KernelWatch:
     def reads_kernel_log(self) -> bool:
         return self._log is not None
 
+    @property
+    def event_losses(self) -> int:
+        return self.table.event_losses + (self._tracer.event_losses if self._tracer else 0)
+
     def follow_processes(self) -> None:
         if self.events:
             self.table.take_in(self.events.read())

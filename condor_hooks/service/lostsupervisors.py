@@ -10,13 +10,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from condor_hooks.agreements import attributes
-from condor_hooks.condor.ads import Ad
+from condor_hooks.agreements import attributes, requests
+from condor_hooks.condor.ads import Ad, format_ad
 from condor_hooks.condor.chirp import ChirpError
 from condor_hooks.kernel import procfs
 from condor_hooks.service import starterport
 from condor_hooks.service.exitgate import ExitGate, News
 from condor_hooks.service.jobs import JobRecord, JobStore
+from condor_hooks.service.outcomes import Outcomes
 from condor_hooks.service.reports import Reports
 from condor_hooks.verdict.decide import Verdict, decide
 from condor_hooks.verdict.history import History
@@ -92,7 +93,10 @@ def verdict_on(introduction: Ad, report: ServiceReport) -> Verdict | None:
 
 
 class LostSupervisors:
-    def __init__(self, gate: ExitGate, jobs: JobStore, reports: Reports, state: Path) -> None:
+    def __init__(
+        self, gate: ExitGate, jobs: JobStore, reports: Reports, outcomes: Outcomes, state: Path
+    ) -> None:
+        self._outcomes = outcomes
         self._gate = gate
         self._jobs = jobs
         self._reports = reports
@@ -141,6 +145,8 @@ class LostSupervisors:
         if verdict is None:
             return False
         self._recent.put(job.uid, _job_name(introduction), verdict.history.rpartition("; ")[2])
+        summary = requests.summary(verdict, _job_name(introduction), introduction.text("User"))
+        self._outcomes.note(job, Ad(format_ad(summary)), is_final=True)
         self._publishing.add(thread)
         self._threads.submit(self._publish, thread, watched, verdict)
         return True
@@ -151,6 +157,7 @@ class LostSupervisors:
             chirp = starterport.chirp_of(watched.job.starter, told)
             run = told.integer("Run") or 0
             attributes.publish_for_lost_supervisor(chirp, verdict, run, told.flag("CanUpdateNow"))
+            self._outcomes.sickness.wait_for_answer(watched.job.starter)
         except (ChirpError, OSError) as error:
             log.warning("%s in %s: %s", verdict.exit_class, watched.job.slot_name, error)
         finally:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from condor_hooks.condor.ads import Value, format_ad
 from condor_hooks.service import startd
+from condor_hooks.service.sickness import Sickness
 from condor_hooks.service.slots import Slots
 from condor_hooks.verdict.reasons import name_list
 
@@ -15,8 +16,11 @@ HEARTBEAT_S = 10.0
 
 
 class MachineAd:
-    def __init__(self, slots: Slots, blind_spots: Callable[[], list[str]]) -> None:
+    def __init__(
+        self, slots: Slots, sickness: Sickness, blind_spots: Callable[[], list[str]]
+    ) -> None:
         self._slots = slots
+        self._sickness = sickness
         self._blind_spots = blind_spots
         self._relay: socket.socket | None = None
         self._told: dict[str, str] = {}
@@ -32,9 +36,9 @@ class MachineAd:
     def review_fitness(self) -> None:
         self._unfit = self._slots.unfit_because()
 
-    def _ads(self) -> dict[str, str]:
+    def health(self) -> dict[str, Value]:
         stalls = [job.stalled_on for job in self._slots.jobs if job.stalled_on and not job.finished]
-        health: dict[str, Value] = {
+        return {
             "CondorHooksServiceUp": not self._unfit,
             "CondorHooksServiceProblem": "; ".join(
                 filter(None, [self._unfit, *self._blind_spots()])
@@ -42,12 +46,15 @@ class MachineAd:
             "CondorHooksStalledCount": len(stalls),
             "CondorHooksStalledOn": name_list(stalls),
             **self._slots.unkillables.attributes,
+            **self._sickness.attributes,
         }
+
+    def _ads(self) -> dict[str, str]:
         verdicts = dict.fromkeys(self._told, "CondorHooksVerdictRun = undefined\n")
         verdicts.update(
             {j.slot_name: format_ad(j.wish) for j in self._slots.jobs if j.wish and not j.finished}
         )
-        return {**verdicts, "": format_ad(health)}
+        return {**verdicts, "": format_ad(self.health())}
 
     def send_news(self) -> None:
         if not self._relay:

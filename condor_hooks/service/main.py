@@ -24,8 +24,11 @@ from condor_hooks.service.kernelwatch import KernelWatch
 from condor_hooks.service.logfile import start_logging
 from condor_hooks.service.lostsupervisors import LostSupervisors
 from condor_hooks.service.machinead import MachineAd
+from condor_hooks.service.metrics import Figures, MetricsFile
+from condor_hooks.service.outcomes import Outcomes
 from condor_hooks.service.reports import Reports
 from condor_hooks.service.server import Server
+from condor_hooks.service.sickness import Sickness
 from condor_hooks.service.slots import Slots
 from condor_hooks.service.starterport import ChirpRelay
 
@@ -45,21 +48,27 @@ class Service:
         self._watch = watch = KernelWatch()
         self._slots = slots = Slots(installation, state, tree, watch)
         reports = Reports(watch, tree.memory)
-        self._lost = lost = LostSupervisors(gate, slots.jobs, reports, state)
+        self._sickness = sickness = Sickness(slots.startd.claim_of)
+        self._outcomes = outcomes = Outcomes(slots.jobs, reports, sickness)
+        self._lost = lost = LostSupervisors(gate, slots.jobs, reports, outcomes, state)
         self._chirp_relay = ChirpRelay()
-        self._ad = MachineAd(slots, lambda: watch.blind_spots + lost.blind_spots)
+        self._ad = MachineAd(slots, sickness, lambda: watch.blind_spots + lost.blind_spots)
+        self._metrics = MetricsFile(installation.tools, self._figures)
+        self._started_at = time.time()
         self._selector = selectors.DefaultSelector()
         self._selector.register(gate.socket, selectors.EVENT_READ, lost.on_news_from_gate)
-        answer = Handlers(slots, watch, reports, lost, self._chirp_relay).answer
+        answer = Handlers(slots, watch, reports, lost, self._chirp_relay, outcomes).answer
         self._server = Server(requests.SOCKET_PATH, self._selector, answer, self._ad.attach)
         self._listen_again_at: float | None = 0.0
         self._chores = {
             watch.catch_up: _CATCH_UP_S,
             slots.notify: _CATCH_UP_S,
+            outcomes.review: _CATCH_UP_S,
             slots.review: _REVIEW_S,
             slots.sweep: _SWEEP_S,
             self._chirp_relay.forget_the_gone: _SWEEP_S,
             self._ad.review_fitness: _SWEEP_S,
+            self._metrics.write: _SWEEP_S,
         }
         self._due = dict.fromkeys(self._chores, 0.0)
         self._stop_by: float | None = None
@@ -67,6 +76,22 @@ class Service:
     def stop(self, number: int, _frame: object) -> None:
         """SIGQUIT is a fast shutdown, in which the starters are about to kill their jobs."""
         self._stop_by = time.monotonic() + (_LINGER_S if number == signal.SIGQUIT else 0)
+
+    def reconfigure(self, _number: int, _frame: object) -> None:
+        """The other knobs come from the startd."""
+        self._metrics.is_knob_stale = True
+
+    def _figures(self) -> Figures:
+        stopping = {} if self._stop_by is None else {"CondorHooksServiceUp": False}
+        return Figures(
+            machine_ad={**self._ad.health(), **stopping},
+            verdicts=self._outcomes.counts,
+            jobs=sum(not job.finished for job in self._slots.jobs),
+            escapes=self._slots.escaped,
+            event_losses=self._watch.event_losses,
+            blind_spots=len(self._watch.blind_spots + self._lost.blind_spots),
+            started_at=self._started_at,
+        )
 
     def _is_done(self) -> bool:
         if self._stop_by is None:
@@ -107,8 +132,10 @@ class Service:
         try:
             while not self._is_done():
                 self._turn()
+            self._metrics.write()
         finally:
-            for part in self._server, self._watch, self._lost, self._chirp_relay, self._slots:
+            with_threads = self._lost, self._chirp_relay, self._slots, self._sickness
+            for part in self._server, self._watch, *with_threads:
                 part.close()
 
 
@@ -125,7 +152,7 @@ def main(written: Mapping[str, str]) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     stop_signals = {signal.SIGTERM, signal.SIGQUIT, signal.SIGINT}
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a reconfig; our knobs come from the startd
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     signal.pthread_sigmask(signal.SIG_SETMASK, stop_signals)
     state = Path(requests.SOCKET_PATH).parent
     state.mkdir(exist_ok=True)
@@ -139,6 +166,7 @@ def main(written: Mapping[str, str]) -> None:
             service = Service(installation, state)
             for number in stop_signals:
                 signal.signal(number, service.stop)
+            signal.signal(signal.SIGHUP, service.reconfigure)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, stop_signals)
             log.info("condor-hooks %s started, profile %s", __version__, installation.profile)
             service.run()

@@ -137,6 +137,7 @@ class ProcessTable:
         self._gone: deque[tuple[float, int, ProcessRecord]] = deque()
         self.families: set[Family] = set()  # those that have members
         self.has_missed_events = False
+        self.event_losses = 0
         self._deaths: list[tuple[ProcessRecord, int]] = []  # by a signal, not yet looked into
 
     def get(self, thread: int) -> ProcessRecord | None:
@@ -209,6 +210,7 @@ class ProcessTable:
                 self._on_fork(second, third, fourth)
             elif kind == procevents.LOST:
                 self.has_missed_events = True
+                self.event_losses += 1
                 for family in self.families:
                     family.has_gaps = True
             elif (record := self._by_id.get(second)) is None:

@@ -10,6 +10,7 @@ from condor_hooks.service.jobs import JobRecord
 from condor_hooks.service.kernellog import SOME_NUMA_NODES, WHOLE_NODE
 from condor_hooks.service.kernelwatch import KernelWatch
 from condor_hooks.service.processtable import ProcessRecord, origin
+from condor_hooks.service.sickness import SHORTAGE
 from condor_hooks.verdict.observations import LostProcess, Sender, ServiceReport
 from condor_hooks.verdict.words import OomLimit, Origin
 
@@ -89,6 +90,17 @@ class Reports:
         supervisor = job.family.oldest.get(job.family.root)
         startd = supervisor.parent.parent if supervisor and supervisor.parent else None
         return startd is not None and not {SIGTERM, SIGQUIT}.isdisjoint(startd.signals)
+
+    def harm_to(self, job: JobRecord) -> str:
+        """What the node, as against any job or the job's own user, has done to this job."""
+        family = job.family
+        limits = {self._limit(domain, job) for domain in family.oom_domains}
+        if family.oom_daemon or limits & {OomLimit.NODE, OomLimit.PARENT}:
+            return SHORTAGE
+        for killer in (record.killer for record in family.lost):
+            if killer and not killer.family and killer.uid not in (None, job.uid):
+                return f"killed by {killer.name or 'a process'}"
+        return ""
 
     def on(self, job: JobRecord, number: int | None) -> ServiceReport:
         """`number` is the signal that ended the main process."""

@@ -63,7 +63,8 @@ class Slots:
         self.jobs.load(self._stored_family)
         self.unkillables = Unkillables(tree)
         self._escapes = Escapes(tree, watch.table, self.is_managed)
-        self._startd = startd.Startd(installation.tools)
+        self.escaped = 0
+        self.startd = startd.Startd(installation.tools)
         self._threads = ThreadPoolExecutor(max_workers=4)
         self._limits: dict[Identity, Future[SlotLimits]] = {}
         self._unplaced: set[Family] = set()
@@ -85,7 +86,7 @@ class Slots:
         """None while the startd has not answered. It is asked once for each starter."""
         if starter not in self._limits:
             slot = startd.slot_name(starter[0])
-            self._limits[starter] = self._threads.submit(self._startd.limits_of, slot)
+            self._limits[starter] = self._threads.submit(self.startd.limits_of, slot)
         asked = self._limits[starter]
         if asked.done() and asked.exception():
             del self._limits[starter]
@@ -192,6 +193,7 @@ class Slots:
                 self._clear_slot(job.starter)
             elif not job.finished and (escaped := self._escapes.put_back(job)):
                 self.jobs.save(replace(job, escaped=job.escaped + escaped))
+                self.escaped += escaped
         self.unkillables.review()
 
     def sweep(self) -> None:

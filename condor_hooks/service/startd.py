@@ -51,6 +51,12 @@ class SlotLimits:
     no_swap: bool
 
 
+@dataclass(frozen=True)
+class Claim:
+    user: str
+    has_memory_limit: bool
+
+
 def _number(value: ads.Value) -> int | None:
     return int(value) if isinstance(value, (int, float)) else None
 
@@ -78,6 +84,14 @@ class Startd:
         if limit is None:
             limit = self._limit_over_job(slot)
         return SlotLimits(limit if limit > 0 else None, headroom or 0, cpus or 1, bool(no_swap))
+
+    def claim_of(self, slot: str) -> Claim:
+        """Runs a program and waits for the startd: call it in a thread."""
+        asked = ("CondorHooksSiteLimitMB", "RemoteUser")
+        limit, _, user = self._status(slot, "-af", *asked).strip().partition(" ")
+        if user in ("", "undefined"):
+            raise ToolError(f"the startd knows no user of the slot '{slot}'")
+        return Claim(user, has_memory_limit=limit != "0")
 
     def _limit_over_job(self, slot: str) -> int:
         """The slot's ad stands in for the job's, of which it has the STARTD_JOB_ATTRS."""

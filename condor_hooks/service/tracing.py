@@ -94,6 +94,7 @@ class Tracer:
         self._folder = f"{_tracefs()}/instances/{INSTANCE}"
         self._fds: list[int] = []
         self._pipes: list[int] = []
+        self.event_losses = 0
         if os.path.isdir(self._folder):
             os.rmdir(self._folder)  # left by a service that was killed
         os.mkdir(self._folder)
@@ -134,6 +135,7 @@ class Tracer:
                     break  # nothing waiting, or a CPU that is offline
                 if not page:
                     break
+                self.event_losses += self._header.number(page, "commit") & ~_COMMIT_MASK != 0
                 yield page
 
     def read(self) -> tuple[list[SignalSent], dict[int, str]]:

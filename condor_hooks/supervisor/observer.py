@@ -7,13 +7,14 @@ import os
 from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.agreements.settings import Settings
 from condor_hooks.isolation.job import Job
-from condor_hooks.supervisor import stopreport
+from condor_hooks.supervisor import poolreport, stopreport
 from condor_hooks.supervisor.background import start_thread
 from condor_hooks.supervisor.diskwatch import DiskWatch
 from condor_hooks.supervisor.servicelink import ServiceLink
 from condor_hooks.supervisor.stallwatch import StallWatch
 from condor_hooks.verdict.observations import (
     Observations,
+    PoolReport,
     ServiceReport,
     Slot,
     Stall,
@@ -49,6 +50,7 @@ class Observer:
         self._stall: Stall | None = None
         self._service_report: ServiceReport | None = None
         self._stop_report: StopReport | None = None
+        self._pool_report: PoolReport | None = None
 
     def start_watching(self) -> None:
         start_thread(self._disk.run)
@@ -59,6 +61,9 @@ class Observer:
 
     def ask_why_stopped(self) -> None:
         self._stop_report = stopreport.look_up(self._context)
+
+    def ask_collector(self) -> None:
+        self._pool_report = poolreport.look_up(self._context)
 
     def observations(self, report: SupervisorReport) -> Observations:
         if self._stop_report is None and report.is_running:
@@ -71,4 +76,5 @@ class Observer:
             stall=self._stall,
             stop=self._stop_report,
             lacks_output_file=not report.is_running and _lacks_output_file(self._context),
+            pool=self._pool_report,
         )

@@ -11,7 +11,7 @@ from condor_hooks.agreements.jobcontext import VERDICT_GIVEN, JobContext
 from condor_hooks.agreements.settings import Settings
 from condor_hooks.isolation.job import Job
 from condor_hooks.kernel import libc
-from condor_hooks.supervisor import ending
+from condor_hooks.supervisor import ending, heldoutput
 from condor_hooks.supervisor.background import Background
 from condor_hooks.supervisor.observer import Observer
 from condor_hooks.supervisor.publisher import Publisher
@@ -20,7 +20,7 @@ from condor_hooks.supervisor.starter import Starter
 from condor_hooks.supervisor.supervision import Event, Supervision
 from condor_hooks.verdict.decide import Verdict, decide
 from condor_hooks.verdict.observations import Policy, SupervisorReport
-from condor_hooks.verdict.words import Action
+from condor_hooks.verdict.words import Action, ExitClass
 
 _CHECKPOINT_NOTE = "checkpoint "  # followed by the memory timeline so far
 _REPEAT_VERDICT_EVERY_S = 5.0
@@ -44,8 +44,9 @@ class Run:
             context,
             isolation=job.isolation("managed" if context.installation.is_managed else "nested"),
             is_guarded=job.cgroup is not None and not settings.observe_only,
+            avoid_node_for_s=settings.avoid_node_for_s,
         )
-        self._has_idle_thread = self._has_hurried = False
+        self._has_idle_thread = self._has_hurried = self._awaits_update = False
         self._next_progress = 0.0
         self._troubles: tuple[object, ...] = ()
         self._has_lost_processes = False
@@ -82,6 +83,9 @@ class Run:
             self._publisher.publish_progress(self._decide(going_on))
             return verdict.wait_status
         self._release_cgroup()
+        verdict = self._in_view_of_the_pool(verdict, report)
+        if verdict.exit_class is ExitClass.OUT_OF_MEMORY and verdict.action is Action.HOLD:
+            heldoutput.send_back(self._context)
         was_heard = self._publish(verdict)
         if was_heard and verdict.action is not Action.NONE:
             self._wait_for_startd(verdict)
@@ -91,8 +95,15 @@ class Run:
 
     def conclude_unstarted(self, report: SupervisorReport) -> bool:
         """Returns whether the startd has taken the job away."""
-        verdict = self._decide(report)
+        verdict = self._in_view_of_the_pool(self._decide(report), report)
         return self._publish(verdict) and self._wait_for_startd(verdict)
+
+    def _in_view_of_the_pool(self, verdict: Verdict, report: SupervisorReport) -> Verdict:
+        """Few runs need the collector, so it is asked only once a verdict plans another run."""
+        if not verdict.retry_mb and not verdict.avoided_nodes:
+            return verdict
+        self._observer.ask_collector()
+        return self._decide(report)
 
     def _decide(self, report: SupervisorReport) -> Verdict:
         had_oom = (
@@ -106,6 +117,8 @@ class Run:
             checkpoint_status=self._starter.checkpoint_status,
             checkpoint_needs_signal=not self._context.job.flag("WantFTOnCheckpoint"),
             notes=self._settings.notes,
+            retry_memory_up_to_mb=self._settings.retry_memory_up_to_mb,
+            avoids_nodes=self._settings.avoid_node_for_s > 0,
         )
         return decide(self._observer.observations(report), policy, self._history)
 
@@ -148,17 +161,28 @@ class Run:
 
     def _announce_eviction(self, report: SupervisorReport) -> None:
         """This cannot wait: a job that outstays its grace period is killed together with us."""
-        self._publisher.publish_verdict(self._decide(report), is_final=False)
-        self._service.say_verdict_is_given()
+        self._publish_eviction(self._decide(report))
         self._observer.ask_why_stopped()
         self._observer.ask_service(report)
-        self._publisher.publish_verdict(self._decide(report), is_final=False)
+        self._publish_eviction(self._decide(report))
+
+    def _publish_eviction(self, verdict: Verdict) -> None:
+        self._publisher.publish_verdict(verdict, is_final=False)
+        self._publisher.send_now()
+        self._service.tell_verdict(verdict, is_final=False)
 
     def _publish(self, verdict: Verdict) -> bool:
         """Returns whether the verdict is on its way to the startd."""
-        is_delayed, is_in_queue = self._publisher.publish_verdict(verdict, is_final=True)
+        is_delayed = self._publisher.publish_verdict(verdict, is_final=True)
+        needs_startd = verdict.action is not Action.NONE
+        self._awaits_update = is_delayed and needs_startd and self._starter.updates_soon()
+        is_in_queue = False
+        if verdict.needs_immediate_update and not self._awaits_update:
+            # An unkillable process can keep the starter, and so the shadow, for ever.
+            will_leave = not verdict.findings.supervisor.unkillable
+            is_in_queue = self._publisher.send_now(shadow_will_leave=will_leave)
         self._context.leave_note(VERDICT_GIVEN)
-        self._service.say_verdict_is_given()
+        self._service.tell_verdict(verdict, is_final=True)
         if not is_delayed:
             self._context.warn(f"{verdict.exit_class}: {verdict.reason}")
         # The service's way to the startd is faster, but a hold would drop the delayed values.
@@ -174,10 +198,13 @@ class Run:
         deadline = time.monotonic() + wait_s
         while (left := deadline - time.monotonic()) > 0:
             if self._starter.wait_for_stop(min(left, _REPEAT_VERDICT_EVERY_S)):
+                if self._awaits_update:
+                    self._publisher.send_now_unless_delivered()
                 return True
             # An update made while the shadow is away, or the schedd too slow, is not made again.
             self._publisher.repeat()
-            if not self._has_hurried:
+            self._awaits_update &= left > wait_s / 2
+            if not self._has_hurried and not self._awaits_update:
                 self._has_hurried = self._publisher.send_now() and self._hurry(verdict)
         error = f"the startd did not {verdict.action} the job in {wait_s} s"
         self._context.warn(f"{error}; has a later config file replaced PREEMPT or WANT_HOLD?")

@@ -70,6 +70,7 @@ class ServiceLink:
                 CanUpdateNow=attributes.can_update_now(context.job),
                 OomPolicy=settings.oom_policy,
                 Job=context.job.text("GlobalJobId"),
+                User=context.job.text("User"),
                 Run=context.run,
                 History=str(history),
                 Machine=context.machine.text("Machine"),
@@ -95,11 +96,16 @@ class ServiceLink:
             with suppress(ServiceError):
                 requests.ask("stalled", On=stall.waits_on if stall else "")
 
-    def say_verdict_is_given(self) -> None:
-        """Otherwise the service would replace it with its own, should we now die by SIGKILL."""
-        if self._introduced_to:
+    def tell_verdict(self, verdict: Verdict, is_final: bool) -> None:
+        """For its log, and so that it does not give its own verdict if we now die by SIGKILL."""
+        if self._has_service:
+            job = self._context.job
             with suppress(ServiceError):  # Then it is not there to do that either.
-                requests.ask("concluded")
+                requests.ask(
+                    "concluded",
+                    IsFinal=is_final,
+                    **requests.summary(verdict, job.text("GlobalJobId"), job.text("User")),
+                )
 
     def ask_startd_for(self, verdict: Verdict) -> bool:
         """Returns whether the service will put the verdict's action into the slot's ad."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from condor_hooks.verdict.words import ExitClass
 
 KEPT_RUNS = 10
-_HOST_CHARACTERS = 48  # Ten entries must fit into one chirp value.
+_HOST_CHARACTERS = 48  # Ten entries must fit into one chirp value. config.d/execute.conf agrees.
 
 Entry = tuple[str, str, str]  # class, host and start time
 
@@ -20,6 +20,10 @@ Entry = tuple[str, str, str]  # class, host and start time
 def parse(history: str) -> list[Entry]:
     rows = (entry.split() for entry in history.split(";"))
     return [(row[0], row[1], row[2]) for row in rows if len(row) == 3]
+
+
+def short_host(host: str) -> str:
+    return "".join(host.replace(";", "").split())[:_HOST_CHARACTERS] or "unknown"
 
 
 def _stamp(run: int) -> str:
@@ -39,8 +43,8 @@ class History(NamedTuple):
 
     @classmethod
     def read(cls, stored: str, host: str, run: int) -> History:
-        host = "".join(host.replace(";", "").split())[:_HOST_CHARACTERS] or "unknown"
-        return cls(tuple(e for e in parse(stored) if e[2] != _stamp(run)), host, _stamp(run))
+        earlier = tuple(entry for entry in parse(stored) if entry[2] != _stamp(run))
+        return cls(earlier, short_host(host), _stamp(run))
 
     def __str__(self) -> str:
         return _joined(self.earlier)

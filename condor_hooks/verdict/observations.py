@@ -117,6 +117,13 @@ class Slot(NamedTuple):
     microarch: str = ""
 
 
+class PoolReport(NamedTuple):
+    """The collector's slots. It is asked only about a job that is to run again."""
+
+    largest_slot_mb: int
+    nodes: frozenset[str]  # that have a slot as large as this one
+
+
 class Observations(NamedTuple):
     supervisor: SupervisorReport | None = None  # None if it was killed together with the job
     service: ServiceReport | None = None  # None on a node without the service
@@ -126,6 +133,7 @@ class Observations(NamedTuple):
     stall: Stall | None = None
     stop: StopReport | None = None
     lacks_output_file: bool = False  # one that the job was to send back
+    pool: PoolReport | None = None
 
 
 class Policy(NamedTuple):
@@ -138,3 +146,5 @@ class Policy(NamedTuple):
     checkpoint_status: int | None = None
     checkpoint_needs_signal: bool = False
     notes: tuple[str, ...] = ()  # on settings that could not be used
+    retry_memory_up_to_mb: int = 0  # 0 unless the submit node would run the job again with more
+    avoids_nodes: bool = False

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from condor_hooks.verdict import causes, rules
 from condor_hooks.verdict.findings import Findings
+from condor_hooks.verdict.nextrun import MemoryRetry
 from condor_hooks.verdict.observations import LostProcess
 from condor_hooks.verdict.signalnames import fault_meaning, signal_name
 from condor_hooks.verdict.words import Action, ExitCause, ExitClass, OomLimit, Origin
@@ -71,18 +72,32 @@ def _afterwards(f: Findings) -> str:
     return f"The job then exited with code {f.exit_code}{warning}."
 
 
-def _out_of_memory(f: Findings, action: Action) -> str:
+def _out_of_memory(f: Findings, _action: Action) -> str:
     limit_mb, tmpfs_mb = f.slot.limit_mb, f.memory.tmpfs_mb
     limit = f" of {limit_mb} MB" if limit_mb else ""
     text = f"The job reached its memory limit{limit} and the kernel killed {f.oom.victim or 'it'}."
     if limit_mb and tmpfs_mb * 2 >= limit_mb:
         text += f" Files in tmpfs (such as /dev/shm) took {tmpfs_mb} MB of that limit."
+    return text
+
+
+def _more_memory(f: Findings, action: Action, retry: MemoryRetry | None) -> str:
     suggested = rules.suggested_memory_mb(ExitClass.OUT_OF_MEMORY, f)
     if suggested is None:
-        return f"{text} Ask for more memory."
-    if action is Action.HOLD:
-        return f"{text} Raise RequestMemory to {suggested} with condor_qedit, then condor_release."
-    return f"{text} Ask for {suggested} MB next time."
+        return "Ask for more memory."
+    if action is not Action.HOLD:
+        return f"Ask for {suggested} MB next time."
+    by_hand = f"Raise RequestMemory to {suggested} with condor_qedit, then condor_release."
+    if retry is None:
+        return by_hand
+    if retry.is_at_cap:
+        return f"It stays held, since automatic retries end at {retry.wanted_mb} MB. {by_hand}"
+    if retry.largest_slot_mb is not None:
+        return (
+            f"It stays held, since no slot in the pool has {retry.wanted_mb} MB: "
+            f"the largest has {retry.largest_slot_mb} MB."
+        )
+    return f"It runs again by itself, with {retry.wanted_mb} MB."
 
 
 def _node_out_of_memory(f: Findings, action: Action) -> str:
@@ -236,8 +251,16 @@ def _doubts(f: Findings) -> Iterator[str]:
         yield f"Not checked: {f.service.blind_spots}."
 
 
-def reason(exit_class: ExitClass, f: Findings, action: Action, requeues_are_used_up: bool) -> str:
+def reason(
+    exit_class: ExitClass,
+    f: Findings,
+    action: Action,
+    requeues_are_used_up: bool,
+    retry: MemoryRetry | None,
+) -> str:
     sentences = [_FIRST_SENTENCES[exit_class](f, action)]
+    if exit_class is ExitClass.OUT_OF_MEMORY:
+        sentences.append(_more_memory(f, action, retry))
     if action is Action.REQUEUE:
         sentences.append("It goes back to the queue.")
     if requeues_are_used_up:

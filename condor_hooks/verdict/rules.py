@@ -17,6 +17,7 @@ MEMORY_HOLD_SUBCODE = 102
 SAMPLED_ENOUGH_S = 60  # The samples of a shorter run can miss its peak altogether.
 
 MEMORY_CLASSES = (ExitClass.OUT_OF_MEMORY, ExitClass.NODE_OUT_OF_MEMORY)
+NODES_FAULTS = (ExitClass.NODE_OUT_OF_MEMORY, ExitClass.EXTERNAL_KILL)
 _SHORTAGES = {OomLimit.PARENT, OomLimit.NODE, OomLimit.OUTSIDE}
 _EXIT_137 = (128 + SIGKILL) << 8  # as a wait status
 

@@ -51,6 +51,7 @@ def _sizes(about: Explanation) -> dict[str, str]:
         figures["HTCondor's polled usage"] = expressions.size(job, "MemoryUsage") or None
     known = (f"{name} {size} MB" for name, size in figures.items() if size is not None)
     facts = {"Memory": ", ".join(known)}
+    facts["Memory raised"] = ", then ".join(f"from {a} to {b} MB" for a, b in about.retry_steps)
     if memory.stall_percent:
         facts["Memory stall"] = f"it waited for memory during {memory.stall_percent}% of the run"
     if about.cause == "disk-full" or (about.hold and about.hold.kind == HoldKind.DISK):

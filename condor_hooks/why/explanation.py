@@ -12,7 +12,7 @@ from condor_hooks.display.wording import local_time
 from condor_hooks.reading import expressions, holds, runs
 from condor_hooks.reading.endings import Outcome
 from condor_hooks.reading.holds import HoldKind
-from condor_hooks.reading.jobad import STATUS_NAMES, JobAd, Status
+from condor_hooks.reading.jobad import HAS_LEFT_THE_QUEUE, STATUS_NAMES, JobAd, Status
 from condor_hooks.reading.runs import EarlierRun, Runs, Standing
 from condor_hooks.verdict import timeline
 from condor_hooks.verdict.words import Action, ExitClass
@@ -204,6 +204,19 @@ class Explanation:
         return self.is_held_for_memory and is_htcondors and is_innocent
 
     @property
+    def retry_steps(self) -> list[tuple[int, int]]:
+        return holdfacts.retry_steps(self.job, self._epochs)
+
+    @property
+    def coming_retry_mb(self) -> int | None:
+        """The size with which CONDOR_HOOKS_RETRY_MEMORY_UP_TO is about to run the job again."""
+        is_stopped = self.hold is not None and self.hold.kind == HoldKind.REQUESTED
+        if self.exit_class != ExitClass.OUT_OF_MEMORY or is_stopped:
+            return None
+        has_left = self.job.status in HAS_LEFT_THE_QUEUE
+        return None if has_left else holdfacts.announced_retry_mb(self.job)
+
+    @property
     def is_retried_with_more_memory(self) -> bool:
         """Tells whether the schedd has raised the request, or is about to."""
         job = self.job
@@ -299,7 +312,9 @@ class Explanation:
             reason = reason.replace("exited by itself", "exited")
         outdated = ["event log says why"] if self.hold else []
         if self.job.status != Status.HELD:
-            outdated.append("condor_release")
+            outdated += ["condor_release", "stays held"]
+        if not self.coming_retry_mb:
+            outdated.append("runs again by itself")
         sentences = _SENTENCE_END.split(reason)
         return " ".join(s for s in sentences if not any(part in s for part in outdated)) or reason
 

@@ -102,6 +102,12 @@ class _Advisor:
         return self._raise(advice, "RequestMemory", "request_memory", wanted_mb)
 
     def _out_of_memory(self) -> Fix:
+        if coming := self._about.coming_retry_mb:
+            return Fix(f"Nothing: the submit node runs it again with {coming} MB.")
+        if too_large := holdfacts.lacks_a_slot_of_mb(self._job):
+            return Fix(
+                f"Make it need less memory, or ask the administrator for a {too_large} MB slot."
+            )
         had = self._job.integer("MemoryProvisioned")
         wanted = self._about.memory.suggested_mb
         return self._more_memory(had, wanted or (had and 2 * had))

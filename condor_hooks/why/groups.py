@@ -74,7 +74,8 @@ def _likeness(about: Explanation) -> Hashable:
     hint = about.stderr and about.stderr.hint
     files = (job.text("Cmd"), job.text("JobSubmitFile")) if about.needs_attention else None
     ending = (about.exit_class, about.cause, about.exit_code, about.ending.signal)
-    held = (hold and hold.code, about.is_held_falsely, about.is_retried_with_more_memory)
+    is_retried = about.is_retried_with_more_memory or bool(about.coming_retry_mb)
+    held = (hold and hold.code, about.is_held_falsely, is_retried)
     return about.headline, job.status, ending, held, sizes, hint, files
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 
 from condor_hooks.reading import expressions, holds
 from condor_hooks.reading.holds import Hold
@@ -13,6 +14,7 @@ from condor_hooks.why.stderr import job_file, read_part
 ATTRIBUTES = (
     "AllowedExecuteDuration", "AllowedJobDuration",
     "TransformBody_RequestMemory", "RetryRequestMemory", "MaxRequestMemory",
+    "ChirpRetryMemoryMB", "ChirpRetryMemorySteps", "CondorHooksFirstRequestMemory",
 )  # fmt: skip
 
 _MISSING_FILE = re.compile(r"(?:reading from|stat) file '?(.+?)'?: \(errno 2\)", re.I)
@@ -21,6 +23,9 @@ _DURATION = re.compile(r"duration of +(?:(\d{1,5})\+)?(?:(\d{1,2}):)?(\d{1,2}):(
 _INTERPRETER = re.compile(r"invalid interpreter \((.*?)\)|its interpreter (\S+)")
 _ON_EVERY_NODE = ("/bin/sh", "/bin/bash", "/usr/bin/bash")
 _FIRST_LINE_BYTES = 256
+_STEP = re.compile(r"(\d{1,15})>(\d{1,15})")
+_RUNS_AGAIN = re.compile(r"It runs again by itself, with (\d{1,15}) MB")
+_NO_SLOT = re.compile(r"no slot in the pool has (\d{1,15}) MB")
 _LAST_NUMBER = re.compile(r"(?:SET RequestMemory |[{,] *)(\d{1,15}) *\}?$")
 
 
@@ -68,3 +73,22 @@ def largest_memory_retry_mb(job: JobAd) -> int | None:
         if last := _LAST_NUMBER.search(expression):
             return int(last[1])
     return expressions.size(job, "MaxRequestMemory")
+
+
+def announced_retry_mb(job: JobAd) -> int | None:
+    """Read from the verdict's reason, which is all that an event log has of it."""
+    found = _RUNS_AGAIN.search(job.text("ChirpExitReason"))
+    return int(found[1]) if found else None
+
+
+def lacks_a_slot_of_mb(job: JobAd) -> int | None:
+    found = _NO_SLOT.search(job.text("ChirpExitReason"))
+    return int(found[1]) if found else None
+
+
+def retry_steps(job: JobAd, epochs: Sequence[JobAd]) -> list[tuple[int, int]]:
+    """Each time that the submit node has raised the request: from how many MB, and to how many."""
+    if steps := _STEP.findall(job.text("ChirpRetryMemorySteps")):
+        return [(int(had), int(got)) for had, got in steps]
+    runs = ((run.integer("MemoryProvisioned"), announced_retry_mb(run)) for run in (*epochs, job))
+    return sorted({(had, got) for had, got in runs if had and got})

@@ -52,6 +52,7 @@ def _job(about: Explanation, schedd: Sequence[str]) -> dict[str, Any]:
         "stderr": about.stderr and _stderr(about.stderr),
         "evidence": evidence_for(about),
         "memory": {"requested_mb": about.requested_mb, **asdict(about.memory)},
+        "memory_retries": [{"from_mb": had, "to_mb": got} for had, got in about.retry_steps],
         "earlier_runs": [
             {
                 "class": run.exit_class,

@@ -31,7 +31,8 @@ PACKAGES = (
 # What the tests and benchmarks run as jobs. The demo does without, and so builds sooner.
 WORKLOADS = (
     "openmpi-bin", "python3-mpi4py", "make", "default-jre-headless", "git", "fuse3", "bindfs",
-    "tini", "systemd", "dbus", "acl", "keyutils", "nfs-kernel-server", "kmod",
+    "tini", "systemd", "dbus", "acl", "keyutils", "nfs-kernel-server", "kmod", "promtool",
+    "python3-click", "python3-prometheus-client", "python3-psutil", "python3-pygal", "python3-rich",
 )  # fmt: skip
 # Trixie's own kernel has no v1 memory controller.
 KERNEL_SUITE, KERNEL_PACKAGE = "bookworm", "linux-image-cloud-amd64"
@@ -39,6 +40,7 @@ MODULES = (
     "virtio_pci",
     "virtio_blk",
     "virtio_console",
+    "virtio_net",
     "crc32c_generic",
     "ext4",
     "loop",
@@ -177,15 +179,15 @@ def _install_product(folder, wheel):
     _run("chmod", "-R", "a+rX", tree / "opt", root=True)
 
 
-def build(workdir, say=print, workloads=WORKLOADS):
+def build(workdir, say=print, workloads=WORKLOADS, debs_folder=DEBS):
     """The product's disk is made anew in `workdir` each time; the rest comes from the cache."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "condor-hooks"
     cache = Path(os.environ.get("CONDOR_HOOKS_CACHE") or default).resolve()
     debs = []
-    if DEBS:
-        debs = sorted(Path(DEBS).resolve().glob("*.deb"))
+    if debs_folder:
+        debs = sorted(Path(debs_folder).resolve().glob("*.deb"))
         if not debs:
-            raise RuntimeError(f"CONDOR_HOOKS_DEBS: there is no .deb file in {DEBS}")
+            raise RuntimeError(f"CONDOR_HOOKS_DEBS: there is no .deb file in {debs_folder}")
     kernel = cache / f"kernel-{_digest(KERNEL_PACKAGE, MODULES, NFS_MODULES, INITRD_SCRIPT)}"
     packages = PACKAGES + workloads
     system = cache / f"{SUITE}-{_digest(packages, [(d.name, d.stat().st_size) for d in debs])}"
@@ -205,6 +207,6 @@ def build(workdir, say=print, workloads=WORKLOADS):
                 step.result()
         say("Installing this package's wheel in the guest")
         _install_product(system, next(Path(wheels).glob("*.whl")))
-        product = Path(workdir) / "product.img"
+        product = Path(workdir) / f"product-{system.name}.img"
         _disk(system / "tree/opt", product, "1G")
     return Image(kernel / "vmlinuz", kernel / "initrd", system / "system.img", product)

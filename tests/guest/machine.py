@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from pathlib import Path
 
 DEADLINE_S = int(os.environ.get("CONDOR_HOOKS_DEADLINE", "400"))
+_stations = itertools.count(1)
 
 
 def wait_for(probe, what, seconds=DEADLINE_S, pause=1):
@@ -26,7 +27,8 @@ def wait_for(probe, what, seconds=DEADLINE_S, pause=1):
 
 
 class Guest:
-    def __init__(self, image, cgroups, console, cpus=1, memory_mb=2560, systemd=False):
+    def __init__(self, image, cgroups, console, cpus=1, memory_mb=2560, systemd=False, cables=()):
+        """`cables` are ends of socket pairs. The guest and all of them meet at one hub."""
         self.console = Path(console)
         self._socket, theirs = socket.socketpair()
         # /dev/kvm can look usable and still hang a nested guest, so we never probe for it.
@@ -49,9 +51,15 @@ class Guest:
             "-chardev", f"socket,id=agent,fd={theirs.fileno()}",
             "-device", "virtserialport,chardev=agent",
         ]  # fmt: skip
+        if cables:
+            command += ["-netdev", "hubport,id=own,hubid=0", "-device", "virtio-net-pci,romfile=,"
+                        f"netdev=own,mac=52:54:00:00:00:{next(_stations) % 256:02x}"]  # fmt: skip
+        for n, cable in enumerate(cables):
+            command += ["-netdev", f"socket,id=cable{n},fd={cable.fileno()}",
+                        "-netdev", f"hubport,id=port{n},hubid=0,netdev=cable{n}"]  # fmt: skip
         with theirs:
             self._qemu = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()]
+                command, stdin=subprocess.DEVNULL, pass_fds=[s.fileno() for s in (theirs, *cables)]
             )
         self._numbers = itertools.count(1)
         self._turn = threading.Lock()

@@ -104,6 +104,8 @@ class Site:
     personal: bool = False
     systemd: bool = False  # as PID 1, which starts HTCondor from its own unit
     cpus: int = 1  # Emulating a second one costs almost as much as it gives.
+    host: str = "node1"
+    install: object = None  # It is called with the pool, before `configure`.
 
     @property
     def managed(self):
@@ -115,7 +117,7 @@ class Site:
 
 
 class Pool:
-    def __init__(self, image, site, folder):
+    def __init__(self, image, site, folder, cables=()):
         self.site = site
         self.owner = "alice" if site.personal else "root"
         home = _PERSONAL_HOME
@@ -124,7 +126,12 @@ class Pool:
         self._environment = f"export CONDOR_CONFIG={home}/config; " if site.personal else ""
         self._numbers = itertools.count(1)
         self.guest = Guest(
-            image, site.cgroups, f"{folder}/{site.name}.console", site.cpus, systemd=site.systemd
+            image,
+            site.cgroups,
+            f"{folder}/{site.name}.console",
+            site.cpus,
+            systemd=site.systemd,
+            cables=cables,
         )
         try:
             self._start()
@@ -141,6 +148,8 @@ class Pool:
             guest.write(f"{_PERSONAL_HOME}/config", personal_config(_PERSONAL_HOME), "alice")
         if site.prepare:
             guest.sh(f"set -e\n{site.prepare}")
+        if site.install:
+            site.install(self)
         guest.write(f"{self.config_dir}/10-site", BASE_CONFIG + site.config, self.owner)
         if site.execute is not None:
             self.configure_said = self.sh(f"condor-hooks configure execute {site.execute}")
@@ -148,13 +157,20 @@ class Pool:
             self.sh("condor-hooks configure submit")
         self.sh("systemctl start condor" if site.systemd else "condor_master")
         try:
-            wait_for(lambda: "slot1" in self.run("condor_status -af Name").stdout, "the startd")
-            if site.service:
-                self.wait_for_machine("CondorHooksServiceUp", True)
+            self._await_daemons()
         except TimeoutError as error:
             logs = self.run(f"cd {self.log_dir}; tail -n 8 {{Master,Start,CondorHooks}}Log").stdout
             raise TimeoutError(f"{error}\n{logs}") from None
         self.version = tuple(map(int, self.sh("condor_version").split()[1].split(".")))
+
+    def _await_daemons(self):
+        wait_for(self.machine_ad, "the startd")
+        if self.site.service:
+            self.wait_for_machine("CondorHooksServiceUp", True)
+
+    @property
+    def machines(self):
+        return [self]
 
     def run(self, command, user=None, **options):
         return self.guest.run(self._environment + command, user or self.owner, **options)
@@ -170,7 +186,8 @@ class Pool:
         return pool
 
     def machine_ad(self):
-        text = self.run("condor_status -json -constraint PartitionableSlot").stdout.strip()
+        ours = f'PartitionableSlot && Machine == "{self.site.host}"'
+        text = self.run(f"condor_status -json -constraint '{ours}'").stdout.strip()
         return (json.loads(text or "[]") or [{}])[0]
 
     def wait_for_machine(self, name, value):
@@ -188,10 +205,13 @@ class Pool:
         top = "/sys/fs/cgroup/memory" if self.site.cgroups == "v1" else "/cgroup/cpu,memory"
         return top + re.search(r"memory:(.*)", lines)[1]
 
+    def launcher(self, name):
+        return f"{self.sh('condor_config_val CONDOR_HOOKS_DIR').strip()}/{name}"
+
     @contextlib.contextmanager
     def replaced(self, launcher, text):
         """Have one of the files that `configure` wrote be something else for a while."""
-        path = self.sh(f"echo {self.config_dir}/condor-hooks/*/{launcher}").strip()
+        path = self.launcher(launcher)
         original = self.guest.read(path)
         self.guest.write(path, text, self.owner, 0o755)
         try:

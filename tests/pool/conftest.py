@@ -16,13 +16,14 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 import pytest
 
 from condor_hooks.condor import versions
-from tests.guest import image
+from tests.guest import fleet, image
 from tests.guest.pool import Pool
 from tests.pool.progress import LOGS, note
 from tests.pool.sites import MAIN, SITES
 
 GUESTS = 2
 SIDE_BY_SIDE = 6
+FLEET = "fleet"  # Its three guests run first, with no other beside them.
 
 
 def _fewer_sites(names, test):
@@ -78,26 +79,48 @@ class Runner:
         self._running = set()
         self._stopping = threading.Event()
         self._guests = ThreadPoolExecutor(GUESTS)
-        for name in dict.fromkeys(map(_site_of, self.outcomes)):
-            self._guests.submit(self._run_site, name)
+        self._cores_are_free = threading.Event()
+        names = list(dict.fromkeys(map(_site_of, self.outcomes)))
+        if FLEET not in names:
+            self._cores_are_free.set()
+        for name in names:
+            self._guests.submit(self._run_fleet if name == FLEET else self._run_after_fleet, name)
+
+    def _run_fleet(self, name):
+        try:
+            self._run_site(name)
+        finally:
+            self._cores_are_free.set()
+
+    def _run_after_fleet(self, name):
+        self._cores_are_free.wait()
+        if not self._stopping.is_set():
+            self._run_site(name)
+
+    def _boot(self, name):
+        if name == FLEET:
+            return fleet.Fleet(fleet.images(self._folder, self._image), SITES[name], self._folder)
+        return Pool(self._image, SITES[name], self._folder)
 
     def _run_site(self, name):
         items = [item for item in self.outcomes if _site_of(item) == name]
         try:
-            pool = Pool(self._image, SITES[name], self._folder)
+            pool = self._boot(name)
         except Exception as error:
             for item in items:
                 self.outcomes[item].set_exception(RuntimeError(f"{name} did not start: {error}"))
             return
         self._running.add(pool)
-        note(f"{name} is up, with HTCondor {versions.name(pool.version)}")
+        running = dict.fromkeys(versions.name(machine.version) for machine in pool.machines)
+        note(f"{name} is up, with HTCondor {' and '.join(running)}")
         try:
             with ThreadPoolExecutor(SIDE_BY_SIDE) as threads:
                 wait([threads.submit(self._run, i, pool) for i in items if not _is_alone(i)])
             for item in filter(_is_alone, items):
                 self._run(item, pool)
             if any(map(self._has_failed, items)):
-                _save_logs(pool)
+                for machine in pool.machines:
+                    _save_logs(machine)
         finally:
             self._running.discard(pool)
             pool.close()

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.guest import image
+from tests.guest.fleet import METRICS
 from tests.guest.pool import Site
 
 on = pytest.mark.on
@@ -98,7 +99,19 @@ chmod +x /etc/condor-hooks/slices
 echo 'STARTER.USER_JOB_WRAPPER = /etc/condor-hooks/slices' >/etc/condor/config.d/zz-slices
 """
 
+# One file for all three machines, as a site would have it.
+FLEET = f"""
+MEMORY = 1500
+CONDOR_HOOKS_UPDATE_INTERVAL = 6
+POLLING_INTERVAL = 2
+UPDATE_INTERVAL = 8
+CONDOR_HOOKS_RETRY_MEMORY_UP_TO = 4000
+CONDOR_HOOKS_REQUEUE_ON_EXTERNAL_KILL = true
+CONDOR_HOOKS_METRICS_FILE = {METRICS}
+"""
+
 _ALL = (
+    Site("fleet", config=FLEET),
     Site("nested", execute="--no-service", config=QUICK_UPDATES + WORKLOADS),
     Site("nested-service", config=NO_UPDATES + HOLDS_ON_ANY_PREEMPTION + NAMED_SCHEDD),
     Site(
@@ -145,6 +158,7 @@ _ALL = (
         config=NO_UPDATES,
         prepare=NFS,
     ),
+    Site("package", systemd=True, execute=None, submit=False, config=QUICK_UPDATES),
     Site("personal", personal=True, config=QUICK_UPDATES),
 )
 _CONTAINERS = Site(

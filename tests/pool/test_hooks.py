@@ -58,7 +58,7 @@ def test_a_hard_kill_by_htcondor_is_an_eviction(pool):
 @on("managed-v2")
 @alone
 def test_a_job_does_not_start_while_the_sites_hook_cannot_be_looked_up(pool):
-    hook = pool.sh(f"cat {pool.config_dir}/condor-hooks/*/prepare-hook.SITE")
+    hook = pool.guest.read(pool.launcher("prepare-hook.SITE"))
     with pool.replaced("prepare-hook.SITE", hook.replace("/usr/bin/condor_config_val", "false")):
         job = pool.submit('echo "$@"', extra='+HookKeyword = "SITE"')
         job.wait(lambda: "cannot look up the prepare hook" in job.file("log"), "the refusal")

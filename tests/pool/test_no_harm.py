@@ -35,7 +35,7 @@ def test_a_job_that_ends_while_its_shadow_is_away_runs_once(pool):
 def test_a_stalled_schedd_does_not_delay_the_signal(pool):
     """The schedd stalls after HTCondor's own first update, just before the supervisor's."""
     folder = pool.new_folder()
-    wrapper = pool.sh(f"echo {pool.config_dir}/condor-hooks/*/job-wrapper").strip()
+    wrapper = pool.launcher("job-wrapper")
     pool.sh(f"cp {wrapper} {wrapper}.real")
     waits = f'#!/bin/sh\n[ "$1" = --probe ] || until [ -e {folder}/stalled ]; do sleep 1; done\nexec {wrapper}.real "$@"\n'
     # With a trap, the shell's child gets the signal from the supervisor's loop, a second later.

@@ -44,7 +44,7 @@ def test_without_a_network_or_the_service_htcondor_holds(pool):
 @alone
 def test_the_service_passes_verdicts_on_for_a_wrapper_in_any_network_namespace(pool):
     """As NO_JOB_NETWORKING has it, but on any HTCondor."""
-    wrapper = pool.sh(f"echo {pool.config_dir}/condor-hooks/*/job-wrapper").strip()
+    wrapper = pool.launcher("job-wrapper")
     pool.sh(f"cp {wrapper} {wrapper}.real")
     cut_off = f'#!/bin/sh\nexec unshare --map-current-user --net {wrapper}.real "$@"\n'
     with pool.replaced("job-wrapper", cut_off):

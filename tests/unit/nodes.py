@@ -45,7 +45,7 @@ class FolderTools(tools.Tools):
         )
 
     def run(self, tool, *arguments, fds=()):
-        if arguments[0] in ("-startd", "-schedd"):
+        if arguments[0] in ("-startd", "-schedd", "-master"):
             running = self.values if self.running is None else self.running
             text = self._listing(running.get(arguments[0][1:].upper(), {}))
         elif arguments[0] == "-dump":

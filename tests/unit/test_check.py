@@ -313,3 +313,33 @@ def test_without_htcondor_or_with_a_wrong_option_the_status_is_unknown(tmp_path,
     done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, check=False)
     assert done.returncode == 3
     assert b"Traceback" not in done.stderr
+
+
+def test_a_daemon_that_is_still_reconfiguring_is_waited_for(tmp_path, monkeypatch):
+    site = make_site(tmp_path)
+    stale = {**site.tools.values["STARTD"], "CONDOR_HOOKS_DIR": "/old"}
+    skipped = set(survey.NAMES) - {"startd"}
+    for catches_up_after_s, status in (3, Status.OK), (6, Status.WARNING):
+        site.tools.running, waited = {"STARTD": stale}, []
+
+        def sleep(seconds, waited=waited, enough=catches_up_after_s):
+            waited.append(seconds)
+            if sum(waited) >= enough:
+                site.tools.running = None
+
+        monkeypatch.setattr("time.sleep", sleep)
+        assert dict(survey.survey(ExaminedNode(site, 5), skipped))["startd"].status is status
+
+
+@pytest.mark.parametrize(
+    ("line", "phrase"),
+    [
+        ("CONDOR_HOOKS_RETRY_MEMORY_UP_TO = 16 GB", "without a unit"),
+        ("CONDOR_HOOKS_RETURN_OUTPUT = no", "true or false"),
+        ("CONDOR_HOOKS_STEP_BACK_FOR = 1h", "a number of seconds"),
+        ("CONDOR_HOOKS_METRICS_FILE = /nowhere/hooks.prom", "a folder that exists"),
+        ("CONDOR_HOOKS_METRICS_FILE = /tmp/hooks.txt", "ends in .prom"),
+    ],
+)
+def test_a_mistyped_knob_for_a_fleet_is_named(tmp_path, line, phrase):
+    assert_only(found(make_site(tmp_path, line, service=True), "knobs"), "knobs", "warning", phrase)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from condor_hooks.cli.main import main
+from condor_hooks.cli.main import group, main
 from condor_hooks.errors import UserError
 from condor_hooks.install import profiles, render
 
@@ -124,3 +124,42 @@ def test_a_first_line_that_the_kernel_would_cut_is_refused(configure, monkeypatc
     monkeypatch.setattr(sys, "executable", "/opt/software/python/3.12.4/bin/python3.12")
     done = configure("execute", "--dry-run")
     assert (done.status, "at most 27 bytes" in done.err) == (status, bool(status))
+
+
+def test_a_script_learns_whether_anything_changed(configure):
+    command = ("execute", "--exit-code", "--json")
+    told = [configure(*command, *more) for more in (["--dry-run"], [], [], ["--undo"], ["--undo"])]
+    assert [done.status for done in told] == [3, 3, 0, 3, 0]
+    assert [json.loads(done.out)["changed"] for done in told] == [True, True, False, True, False]
+
+
+def test_the_launchers_leave_the_config_folder_and_those_there_are_kept_current(
+    configure, tmp_path, monkeypatch
+):
+    configure("execute", "--profile", "nested")
+    former = tmp_path / "condor-hooks/nested/job-wrapper"
+    former.write_text("an earlier release's")
+    (libexec := tmp_path / "libexec").mkdir()
+    monkeypatch.setattr(render, "SYSTEM_CONFIG", tmp_path)
+    monkeypatch.setattr(render, "SYSTEM_LIBEXEC", libexec)
+    configure("execute", "--profile", "nested")
+    home = libexec / "condor-hooks/nested"
+    assert f"CONDOR_HOOKS_DIR = {home}\n" in (tmp_path / render.EXECUTE_FILE).read_text()
+    assert former.read_text() == (home / "job-wrapper").read_text()
+
+
+def test_the_install_page_lists_every_file_that_is_written(configure):
+    page = render.shipped("docs/install.md").read_text()
+    told = (
+        configure(*role, "--json") for role in (["execute", "--profile", "managed"], ["submit"])
+    )
+    names = {os.path.basename(path) for done in told for path in json.loads(done.out)["written"]}
+    assert {name for name in names if name not in page} == set()
+
+
+def test_the_man_page_has_every_option():
+    page = render.shipped("packaging/condor-hooks.1").read_text().replace("\\-", "-")
+    commands = [group.get_command(None, name) for name in group.list_commands(None)]
+    commands += [sub for command in commands for sub in getattr(command, "commands", {}).values()]
+    options = {o for command in commands for one in command.params for o in one.opts if "--" in o}
+    assert {option for option in options if f"\\fB{option}\\fR" not in page} == set()

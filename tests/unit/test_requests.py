@@ -3,6 +3,7 @@
 This process is the supervisor, and its parent the starter.
 """
 
+import logging
 import os
 import subprocess
 import time
@@ -18,7 +19,10 @@ from condor_hooks.kernel import cgroups, files, mounts, procfs
 from condor_hooks.service import kernelwatch, startd
 from condor_hooks.service.cgrouptree import CgroupTree
 from condor_hooks.service.handlers import Handlers, Refused, Request
+from condor_hooks.service.outcomes import Outcomes
+from condor_hooks.service.processtable import ProcessRecord
 from condor_hooks.service.reports import Reports
+from condor_hooks.service.sickness import Sickness
 from condor_hooks.service.slots import Slots
 
 US = os.getpid()
@@ -48,7 +52,9 @@ class Service:
             SimpleNamespace(is_managed=True, tools=None), folder, CgroupTree(), watch
         )
         lost = Mock(blind_spots=[], watch=Mock(return_value=""))
-        self._answer = Handlers(self.slots, watch, Reports(watch, memory), lost, Mock()).answer
+        reports = Reports(watch, memory)
+        self.outcomes = Outcomes(self.slots.jobs, reports, Sickness(claim_of=None))
+        self._answer = Handlers(self.slots, watch, reports, lost, Mock(), self.outcomes).answer
 
     def ask(self, name, pid=US, uid=None, **fields):
         ad = Ad(format_ad({"Request": name, **fields}))
@@ -142,3 +148,41 @@ def test_an_escaped_process_is_put_back_into_a_cgroup_that_was_deleted(service, 
     assert (service.cgroup_of[main].path, (home / "memory.max").read_text()) == (str(home), "64M")
     service.slots.review()
     assert service.job.escaped == 1
+
+
+def test_a_run_is_logged_and_counted_once_whatever_it_sends(service, caplog):
+    caplog.set_level(logging.INFO)
+    service.ask("concluded")  # as the first release does
+    service.ask("concluded", Class="Whatever", IsFinal=True)
+    service.ask("concluded", Class="Evicted")
+    assert service.outcomes.counts == {}
+    for cause in "my own word", "held":
+        service.ask("concluded", Class="Evicted", Cause=cause, Job='a" Class="\x1b', IsFinal=True)
+    assert service.outcomes.counts == {("Evicted", ""): 1}
+    (line,) = (message for message in caplog.messages if "Verdict" in message)
+    assert line.startswith('slot1_1: Verdict: Job="a\' Class=\'?" User=undefined Class="Evicted"')
+
+
+def test_an_eviction_that_ends_in_a_hard_kill_is_counted(service, monkeypatch):
+    service.ask("concluded", Class="Evicted", Cause="drained")
+    service.outcomes.review()
+    assert service.outcomes.counts == {}
+    monkeypatch.setattr(procfs, "is_alive", lambda _: False)
+    service.outcomes.review()
+    assert service.outcomes.counts == {("Evicted", "drained"): 1}
+
+
+@pytest.mark.parametrize(
+    ("killer", "harms"),
+    [(None, []), ("its own user", []), ("another job", []), ("root", ["killed by tidy"])],
+)
+def test_only_the_kernels_word_makes_a_kill_the_nodes_fault(service, killer, harms):
+    job, victim = service.job, ProcessRecord(2, None)
+    if killer:
+        victim.killer = ProcessRecord(3, None)
+        victim.killer.name, victim.killer.uid = "tidy", job.uid + (killer != "its own user")
+        victim.killer.family = job.family if killer == "another job" else None
+    job.family.lost.append(victim)
+    service.outcomes.sickness = sickness = Mock(is_asking_about=Mock(return_value=False))
+    service.ask("concluded", Class="ExternalKill", KilledBy="cron", IsFinal=True)
+    assert [call.args[2] for call in sickness.note_harm.call_args_list] == harms

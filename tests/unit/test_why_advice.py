@@ -247,3 +247,13 @@ def test_too_little_memory_gets_one_line(tmp_path):
         check=False,
     )
     ads.assert_one_line_error(done, "raise `ulimit -v`")
+
+
+def test_a_job_that_is_about_to_get_more_memory_needs_nothing():
+    reason = "It reached its limit. It runs again by itself, with 2048 MB."
+    retried = {"ChirpExitReason": reason, "ChirpRetryMemorySteps": "512>1024,1024>2048"}
+    about = Explanation(job(ads.OWN_OOM, **HELD, **retried))
+    assert (fix_for(about).advice[:8], fix_for(about).command) == ("Nothing:", None)
+    assert evidence_for(about)["Memory raised"] == "from 512 to 1024 MB, then from 1024 to 2048 MB"
+    for instead in {"HoldReasonCode": 1}, {"JobStatus": 3}:
+        assert "runs again" not in told(Explanation(job(ads.OWN_OOM, **HELD | instead, **retried)))

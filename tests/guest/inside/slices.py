@@ -48,7 +48,7 @@ def wrap():
         root.connect(ADDRESS)
         root.sendall(str(sum(map(int, figures))).encode())
         root.recv(1)
-    os.execv("/etc/condor/config.d/condor-hooks/nested/job-wrapper", sys.argv)
+    os.execv("/usr/libexec/condor-hooks/nested/job-wrapper", sys.argv)
 
 
 wrap() if sys.argv[1:] else serve()

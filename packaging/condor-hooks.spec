@@ -1,0 +1,52 @@
+# scripts/package defines the version, the release and the tree of files.
+%global __os_install_post %{nil}
+
+Name: condor-hooks
+Version: %{our_version}
+Release: %{our_release}
+Summary: True cause of death for HTCondor jobs
+License: LicenseRef-condor-hooks AND Apache-2.0
+BuildArch: noarch
+AutoReqProv: no
+Requires: python3 >= 3.9
+Requires: python3-click
+Requires: python3-prometheus_client
+Requires: python3-psutil
+Recommends: python3-condor
+Recommends: python3-pygal
+Recommends: python3-rich
+Provides: bundled(python3dist(pyroute2)) = %{pyroute2_version}
+
+%description
+A job wrapper, a starter hook and a node service run each job in its own
+cgroup and PID namespace, and put the cause of its death into the job ad.
+A job is held for memory only if its own limit made the kernel kill.
+
+The package changes no HTCondor configuration until an administrator runs
+"condor-hooks configure".
+
+%install
+cp -a %{tree}/usr %{buildroot}/
+
+# The builder's Python need not be the node's, and a job's user cannot write the byte code.
+%posttrans
+/usr/bin/python3 -m compileall -q /usr/share/condor-hooks || :
+
+%preun
+if [ "$1" = 0 ]; then
+    /usr/share/condor-hooks/before-removal || :
+    find /usr/share/condor-hooks -depth -path '*/__pycache__*' -delete || :
+fi
+
+%files
+/usr/bin/condor-hooks
+/usr/share/condor-hooks
+/usr/share/bash-completion/completions/condor-hooks
+/usr/share/fish/vendor_completions.d/condor-hooks.fish
+/usr/share/zsh/site-functions/_condor-hooks
+%doc /usr/share/doc/condor-hooks
+%doc /usr/share/man/man1/condor-hooks.1*
+
+%changelog
+* %{build_date} %{packager} - %{our_version}-%{our_release}
+- Built from the project's source.

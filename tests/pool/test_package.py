@@ -1,0 +1,87 @@
+"""The .deb's life on a node under systemd, and what the distributions' checkers say of both."""
+
+import json
+import subprocess
+
+from tests.guest.image import PROJECT
+from tests.guest.machine import wait_for
+from tests.pool import expect, package
+from tests.pool.sites import alone, on
+
+CONFIG_FILES = "find /etc/condor -type f | sort | xargs md5sum"
+
+
+def _output(*command):
+    done = subprocess.run(command, capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+@on("package")
+def test_lintian_and_rpmlint_pass(pool):
+    deb, rpm = package.built()
+    status, said = _output("lintian", "--allow-root", "--fail-on", "error,warning", deb)
+    assert status == 0, said
+    status, said = _output("rpmlint", "--rpmlintrc", PROJECT / "packaging/rpmlintrc", rpm)
+    assert (status, "0 errors, 0 warnings" in said) == (0, True), said
+
+
+def _install(pool):
+    before = pool.sh(CONFIG_FILES)
+    package.install(pool)
+    assert pool.sh(CONFIG_FILES) == before
+    assert "configure" in pool.sh("zcat /usr/share/man/man1/condor-hooks.1.gz")
+    completed = pool.sh(
+        ". /usr/share/bash-completion/completions/condor-hooks\n"
+        "COMP_WORDS=(condor-hooks configure sub); COMP_CWORD=2\n"
+        '_condor_hooks_completion condor-hooks; echo "${COMPREPLY[@]}"',
+        "alice",
+    )
+    assert completed == "submit\n"
+
+
+def _configure_and_check(pool):
+    assert pool.run("condor-hooks configure execute --exit-code").returncode == 3
+    assert pool.run("condor-hooks configure execute --exit-code").returncode == 0
+    assert pool.launcher("job-wrapper") == "/usr/libexec/condor-hooks/nested/job-wrapper"
+    pool.sh("condor-hooks configure submit")
+    checked = pool.run(
+        "condor_reconfig >&2; condor-hooks check --json --wait 200 --jobs --user alice"
+    )
+    findings = json.loads(checked.stdout)["findings"]
+    assert {f["check"] for f in findings if f["status"] != "ok"} <= {"swap"}, checked.stdout
+    assert sum(f["check"] == "jobs" for f in findings) >= 4
+
+
+def _running(pool, script):
+    job = pool.submit(f"await_sampling; echo >$CASE/ready; await go; {script}")
+    job.wait_for_file("ready")
+    return job
+
+
+@on("package")
+@alone
+def test_install_upgrade_and_removal_lose_no_job(pool):
+    _install(pool)
+    _configure_and_check(pool)
+
+    over_upgrade, over_removal = _running(pool, "hog 100"), _running(pool, "echo kept")
+    package.install(pool, release=2)
+    over_upgrade.touch("go")
+    expect.held_for_memory(over_upgrade)
+    told = over_upgrade.command("condor-hooks why")
+    assert told.startswith(f"Job {over_upgrade.id} ran out of the memory that it asked for.")
+    assert json.loads(pool.sh("condor-hooks report --json", "alice"))["users"]["alice"]
+
+    wrapper = pool.launcher("job-wrapper")
+    assert "taken itself out" in pool.sh("dpkg --purge condor-hooks")
+    assert pool.run("condor_config_val -subsystem STARTER USER_JOB_WRAPPER").returncode == 1
+    assert pool.run("ls -d /usr/share/condor-hooks /usr/bin/condor-hooks").stdout == ""
+    # A starter that is still fetching its job's input has read the old configuration.
+    assert pool.sh(f"{wrapper} /bin/echo ran", "alice") == "ran\n"
+    wait_for(lambda: pool.run("pgrep -x condor-hooks-d").returncode, "the service to stop")
+    afterwards = pool.submit("echo plain")
+    over_removal.touch("go")
+    expect.verdict(over_removal.finished(), "Exited")
+    assert "ChirpExitClass" not in afterwards.finished()
+    assert [job.file("out") for job in (over_removal, afterwards)] == ["kept\n", "plain\n"]
+    assert {job.runs for job in (over_upgrade, over_removal, afterwards)} == {1}
