@@ -96,11 +96,15 @@ class _Reader:
 
 
 def _retry_cap_mb(context: JobContext, reader: _Reader) -> int:
-    """config.d/submit.conf gives a job both. A request set by condor_qedit ends the retries."""
-    follows_us = RETRY_MEMORY.lower() in context.job.expression("RequestMemory").lower()
-    is_wanted = reader.choice("RetryMemory", _BOOLEANS) is not False
-    cap_mb = context.job.integer("CondorHooksRetryMemoryUpTo") or 0
-    return cap_mb if follows_us and is_wanted else 0
+    """A request that was set by condor_qedit no longer follows ours. The schedd gives the starter
+    only the request's value, so we compare that with what config.d/submit.conf would make it."""
+    job = context.job
+    first = job.integer("CondorHooksFirstRequestMemory")
+    was_edited = first and job.integer("RequestMemory") != max(
+        first, job.integer(RETRY_MEMORY) or 0
+    )
+    is_declined = reader.choice("RetryMemory", _BOOLEANS) is False
+    return 0 if was_edited or is_declined else job.integer("CondorHooksRetryMemoryUpTo") or 0
 
 
 def read_settings(context: JobContext) -> Settings:

@@ -9,6 +9,7 @@ from datetime import datetime
 from enum import IntEnum
 from typing import Any
 
+from condor_hooks.reading.bindings import errors_of
 from condor_hooks.reading.expressions import check_terms
 from condor_hooks.reading.jobad import JobAd, Status
 from condor_hooks.reading.limits import DEEPEST_NESTING, Damage
@@ -95,7 +96,7 @@ def text_events(chunks: Iterable[str], name: str, damage: Damage) -> Iterator[Ev
                     event = next(events)
                 except StopIteration:
                     break
-                except (htcondor2.HTCondorException, ValueError):
+                except errors_of(htcondor2):
                     continue  # The library goes on at the next event, and the count shows the loss.
                 found += 1
                 yield event

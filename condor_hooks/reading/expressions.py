@@ -6,6 +6,7 @@ import math
 import re
 
 from condor_hooks.errors import UserError
+from condor_hooks.reading.bindings import errors_of
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.reading.limits import DEEPEST_NESTING, MOST_TERMS, too_deep
 
@@ -67,7 +68,7 @@ def size(job: JobAd, name: str) -> int | None:
     try:
         ad = classad2.ClassAd({key: classad2.ExprTree(text) for key, text in needed.items()})
         value = ad.eval(name)
-    except (classad2.ClassAdException, KeyError, ValueError):
+    except (*errors_of(classad2), KeyError):
         return None
     # Booleans, `undefined` and `error` are all subclasses of int, so isinstance would not do.
     is_size = type(value) in (int, float) and 0 <= value < _LARGEST_SIZE

@@ -17,6 +17,7 @@ import htcondor2
 
 from condor_hooks.errors import UserError
 from condor_hooks.reading import epochs
+from condor_hooks.reading.bindings import errors_of
 from condor_hooks.reading.formats import Reader
 from condor_hooks.reading.jobad import JobAd, as_expression, printable
 
@@ -31,7 +32,7 @@ _NO_SCAN_LIMIT = str(2**31 - 1)
 def _explaining(what: str) -> Iterator[None]:
     try:
         yield
-    except (htcondor2.HTCondorException, OSError, RuntimeError) as error:
+    except errors_of(htcondor2) as error:
         raise UserError(f"{what} ({str(error).strip().rstrip('.')})") from None
 
 

@@ -213,6 +213,10 @@ class Explanation:
         is_stopped = self.hold is not None and self.hold.kind == HoldKind.REQUESTED
         if self.exit_class != ExitClass.OUT_OF_MEMORY or is_stopped:
             return None
+        raised_to = self.job.integer("ChirpRetryMemoryMB")
+        is_overruled = raised_to and (self.requested_mb or 0) < raised_to and self.hold
+        if is_overruled and "CondorHooksFirstRequestMemory" in self.job:
+            return None  # by condor_qedit
         has_left = self.job.status in HAS_LEFT_THE_QUEUE
         return None if has_left else holdfacts.announced_retry_mb(self.job)
 

@@ -18,6 +18,7 @@ import pytest
 from condor_hooks.condor import versions
 from tests.guest import fleet, image
 from tests.guest.pool import Pool
+from tests.pool.batch import SEED
 from tests.pool.progress import LOGS, note
 from tests.pool.sites import MAIN, SITES
 
@@ -27,20 +28,20 @@ FLEET = "fleet"  # Its three guests run first, with no other beside them.
 
 
 def _fewer_sites(names, test):
-    """A test that names most of the main sites keeps one `nested` and one `managed` site. Its own
-    name chooses which, so that the tests share the sites out and each always gets the same."""
-    if len(set(names) & set(MAIN)) < 3:
+    """A test that is slow, or suits most of the main sites, keeps one of those. Its name and the
+    seed choose which, so that the tests share the sites out."""
+    main = [name for name in names if name in MAIN]
+    if len(main) < (2 if _is_alone(test) else 3):
         return names
-    choice = zlib.crc32(test.encode())
-    nested, managed = ([n for n in names if n in MAIN and n.startswith(p)] for p in ("n", "m"))
-    kept = nested[choice % len(nested)], managed[choice // 2 % len(managed)]
-    return [name for name in names if name in kept or name not in MAIN]
+    kept = main[(zlib.crc32(test.name.encode()) + int(SEED)) % len(main)]
+    return [name for name in names if name == kept or name not in main]
 
 
 def pytest_generate_tests(metafunc):
-    names = [name for mark in metafunc.definition.iter_markers("on") for name in mark.args]
-    if not metafunc.config.getoption("--all-sites"):
-        names = _fewer_sites(names, metafunc.function.__name__)
+    test = metafunc.definition
+    names = [name for mark in test.iter_markers("on") for name in mark.args]
+    if not metafunc.config.getoption("--all-sites") and not test.get_closest_marker("everywhere"):
+        names = _fewer_sites(names, test)
     if names:
         metafunc.parametrize("pool", names, indirect=True)
 

@@ -8,6 +8,7 @@ from tests.guest.pool import Site
 
 on = pytest.mark.on
 alone = pytest.mark.alone
+everywhere = pytest.mark.everywhere
 
 # Without the service, the starter's update carries the verdict.
 QUICK_UPDATES = """
@@ -126,6 +127,7 @@ _ALL = (
         execute="--profile managed",
         config=NO_UPDATES + "CONDOR_HOOKS_MAX_UNKILLABLE = 1\n",
     ),
+    Site("package", systemd=True, execute=None, submit=False, config=QUICK_UPDATES),
     Site(
         "managed-hybrid",
         cgroups="hybrid",
@@ -158,7 +160,6 @@ _ALL = (
         config=NO_UPDATES,
         prepare=NFS,
     ),
-    Site("package", systemd=True, execute=None, submit=False, config=QUICK_UPDATES),
     Site("personal", personal=True, config=QUICK_UPDATES),
 )
 _CONTAINERS = Site(

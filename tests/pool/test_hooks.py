@@ -2,7 +2,7 @@
 
 from tests.guest.pool import EXECUTED, HELD
 from tests.pool import expect
-from tests.pool.sites import MAIN, alone, on
+from tests.pool.sites import MAIN, alone, everywhere, on
 
 NO_PYTHON = "#!/usr/bin/env -S /no/such/python -IS\n"
 
@@ -19,6 +19,7 @@ def test_the_prepare_hook_is_set_only_where_it_is_safe_and_an_exit_hook_nowhere(
 
 @on(*MAIN, "managed-hybrid", "personal")
 @alone
+@everywhere
 def test_a_bystander_has_survived(pool):
     expect.verdict(pool.submit("true").finished(), "Exited")
     assert pool.sh("ps -o state= -p $(cat /run/bystander.pid)") == "S\n"
@@ -79,6 +80,7 @@ def test_a_node_whose_wrapper_cannot_start_sends_jobs_back(pool):
 
 @on("nested", "managed-v2")
 @alone
+@everywhere
 def test_a_package_that_cannot_load_costs_no_job_and_no_limit(pool):
     with pool.broken_module("isolation/job.py", "import half_upgraded\n"):
         job = pool.submit("echo $LD_LIBRARY_PATH; exit 3", extra="environment = LD_LIBRARY_PATH=/x")

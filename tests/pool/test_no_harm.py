@@ -5,11 +5,12 @@ import time
 from tests.guest.machine import wait_for
 from tests.guest.pool import EXECUTED, FIRST_UPDATE
 from tests.pool import expect
-from tests.pool.sites import alone, on
+from tests.pool.sites import alone, everywhere, on
 
 
 @on("nested-service", "managed-v2")
 @alone
+@everywhere
 def test_a_job_that_ends_while_its_shadow_is_away_runs_once(pool):
     job = pool.submit("echo >$CASE/ready; await go; echo fine; echo result >made")
     job.wait_for_file("ready")

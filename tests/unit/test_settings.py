@@ -99,3 +99,17 @@ def test_observing_overrules_the_job():
 )
 def test_which_jobs_are_supervised(job, site, supervised):
     assert read(job, f"CondorHooksSupervise = {site}").supervise is supervised
+
+
+@pytest.mark.parametrize(
+    ("more", "cap"),
+    [
+        ("RequestMemory = 64", 900),
+        ("RequestMemory = 128\nChirpRetryMemoryMB = 128", 900),
+        ("RequestMemory = 500\nChirpRetryMemoryMB = 128", 0),  # by condor_qedit
+        ('RequestMemory = 64\nRetryMemory = "No"', 0),
+    ],
+)
+def test_a_job_is_retried_unless_it_declines_or_its_request_was_edited(more, cap):
+    job = f"CondorHooksRetryMemoryUpTo = 900\nCondorHooksFirstRequestMemory = 64\n{more}"
+    assert read(job, processes=0).retry_memory_up_to_mb == cap

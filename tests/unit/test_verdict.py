@@ -358,5 +358,6 @@ def test_observations_cannot_be_edited():
 
 
 def test_signal_names_are_the_systems():
-    assert all(signal.Signals[signalnames.signal_name(n)] == n for n in range(1, 32))
+    standard = [number for number in signal.Signals if number < 32]
+    assert [signalnames.signal_name(int(n)) for n in standard] == [n.name for n in standard]
     assert [signalnames.signal_name(n) for n in (0, 40)] == ["signal 0", "signal 40"]
