@@ -114,16 +114,36 @@ def _service(node: ExaminedNode) -> Iterator[Finding]:
     daemons, cron = node.master["DAEMON_LIST"], startd["STARTD_CRON_JOBLIST"]
     yield from _dropped(status, daemons, "CONDOR_HOOKS_NODE", "the node service is not started")
     yield from _dropped(status, cron, "CONDORHOOKS", "the startd does not hear from the service")
+
+
+def _start(node: ExaminedNode) -> list[Finding]:
+    """Names the gravest loss."""
+    startd = node.startd
+    is_set = {
+        name: node.has_service and startd[f"CONDOR_HOOKS_{name}"].value
+        for name in ("MAX_UNKILLABLE", "STEP_BACK_FOR")
+    }
+    parts = (
+        (
+            node.profile == Profile.MANAGED,
+            "CondorHooksServiceUp",
+            "the node accepts jobs while the service is down",
+        ),
+        (
+            is_set["MAX_UNKILLABLE"],
+            "CondorHooksMaxUnk",
+            "CONDOR_HOOKS_MAX_UNKILLABLE has no effect",
+        ),
+        (is_set["STEP_BACK_FOR"], "CondorHooksSick", "CONDOR_HOOKS_STEP_BACK_FOR has no effect"),
+        (
+            startd["CONDOR_HOOKS_AVOID_NODE_FOR"].number,
+            "ChirpAvoidNodes",
+            "a job that this node has failed can come straight back",
+        ),
+    )
     start = startd["START"]
-    if managed and "CondorHooksServiceUp" not in start.value:
-        effect = "the node accepts jobs while the service is down"
-        yield _replaced(Status.WARNING, start, node.execute_file, effect)
-    elif startd["CONDOR_HOOKS_MAX_UNKILLABLE"].value and "CondorHooksMaxUnk" not in start.value:
-        effect = "CONDOR_HOOKS_MAX_UNKILLABLE has no effect"
-        yield _replaced(Status.WARNING, start, node.execute_file, effect)
-    elif startd["CONDOR_HOOKS_STEP_BACK_FOR"].number and "CondorHooksSick" not in start.value:
-        effect = "CONDOR_HOOKS_STEP_BACK_FOR has no effect"
-        yield _replaced(Status.WARNING, start, node.execute_file, effect)
+    lost = [effect for is_wanted, mark, effect in parts if is_wanted and mark not in start.value]
+    return [_replaced(Status.WARNING, start, node.execute_file, effect) for effect in lost[:1]]
 
 
 def execute(node: ExaminedNode) -> list[Finding]:
@@ -133,6 +153,7 @@ def execute(node: ExaminedNode) -> list[Finding]:
         *_dropped(Status.CRITICAL, listed, "CondorHooksSupervise", "no job is supervised"),
         *_policy(node),
         *(_service(node) if node.has_service else ()),
+        *_start(node),
     ]
     return or_else(problems, "Nothing replaces our execute settings.")
 

@@ -14,7 +14,6 @@ from condor_hooks.install.render import File
 from condor_hooks.install.site import Site
 
 CHANGED = 3  # 1 is an error, and 2 a mistake in the command line.
-_RETURN_OUTPUT = "CONDOR_HOOKS_RETURN_OUTPUT"
 
 
 @click.group("configure")
@@ -208,18 +207,17 @@ def submit(folder: Path | None, dry_run: bool, undo: bool, as_json: bool, exit_c
       condor-hooks configure submit
       condor-hooks configure submit --undo
     """
-    site = Site()
-    folder = _folder(site, folder)
+    folder = _folder(Site(), folder)
     outcome = _Outcome(dry_run)
     if undo:
         for file in reversed(render.submit_files(folder)):
             outcome.remove(file.path)
     else:
         outcome.write(render.submit_files(folder))
-        if outcome.facts["written"] and site.knob(_RETURN_OUTPUT).lower() in ("", "true"):
+        if outcome.facts["written"]:
             outcome.facts["notes"].append(
-                "New jobs get WantIOProxy, so that a memory hold returns their stdout and stderr.\n"
-                "That also lets a job reach its owner's files on this node through chirp.\n"
-                f"{_RETURN_OUTPUT} = false turns both off."
+                "Unless CONDOR_HOOKS_RETURN_OUTPUT is false, new jobs get WantIOProxy, so that a "
+                "memory hold returns their stdout and stderr. That also lets a job reach its "
+                "owner's files on this node through chirp."
             )
     return outcome.show(as_json, exit_code)

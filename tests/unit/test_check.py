@@ -343,3 +343,8 @@ def test_a_daemon_that_is_still_reconfiguring_is_waited_for(tmp_path, monkeypatc
 )
 def test_a_mistyped_knob_for_a_fleet_is_named(tmp_path, line, phrase):
     assert_only(found(make_site(tmp_path, line, service=True), "knobs"), "knobs", "warning", phrase)
+
+
+def test_a_later_start_lets_a_requeued_job_come_back(tmp_path):
+    problems = found(make_site(tmp_path, after="START = true"), "overrides")
+    assert_only(problems, "overrides", "warning", "can come straight back")
