@@ -68,7 +68,7 @@ def size(job: JobAd, name: str) -> int | None:
     try:
         ad = classad2.ClassAd({key: classad2.ExprTree(text) for key, text in needed.items()})
         value = ad.eval(name)
-    except (*errors_of(classad2), KeyError):
+    except errors_of(classad2):
         return None
     # Booleans, `undefined` and `error` are all subclasses of int, so isinstance would not do.
     is_size = type(value) in (int, float) and 0 <= value < _LARGEST_SIZE
