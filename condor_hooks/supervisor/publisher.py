@@ -19,8 +19,8 @@ from condor_hooks.verdict.decide import Verdict
 
 _MOST_URGENT_UPDATES = 12
 _TROUBLES = (
-    "ChirpExitReason", "ChirpLostCount", "ChirpLost", "ChirpStalledSince", "ChirpStalledOn",
-    "ChirpMemoryStallPercent", "ChirpSupervisedRun",
+    "ChirpExitClass", "ChirpExitReason", "ChirpLostCount", "ChirpLost", "ChirpStalledSince",
+    "ChirpStalledOn", "ChirpMemoryStallPercent", "ChirpSupervisedRun",
 )  # fmt: skip
 _Update = TypeVar("_Update")
 
@@ -50,7 +50,8 @@ class Publisher:
         if is_urgent and self._urgent_updates < _MOST_URGENT_UPDATES:
             self._urgent_updates += 1
             of_last_run = (name for name in self._latest if name in self._context.job)
-            wanted = {*_TROUBLES, *of_last_run}
+            remedy = ["ChirpMemorySuggestedMB"] if running.findings.stall_percent else []
+            wanted = {*_TROUBLES, *remedy, *of_last_run}
             self._set_now({name: value for name, value in self._unsent().items() if name in wanted})
 
     def publish_verdict(self, verdict: Verdict, is_final: bool) -> bool:
