@@ -30,8 +30,15 @@ def _install_first_release(pool):
 
 
 def _restart_service(pool, version):
-    pool.sh("condor_off -daemon CONDOR_HOOKS_NODE && condor_on -daemon CONDOR_HOOKS_NODE")
+    def stops():
+        return pool.guest.read(f"{pool.log_dir}/MasterLog").count("The CONDOR_HOOKS_NODE (pid ")
+
+    before = stops()
+    pool.sh("condor_off -daemon CONDOR_HOOKS_NODE")
+    wait_for(lambda: stops() > before, "the master to see the service exit")
+    pool.sh("condor_on -daemon CONDOR_HOOKS_NODE")
     wait_for(lambda: pool.run(ASK_VERSION).stdout.strip() == version, f"the service {version}")
+    assert "in 120 seconds" not in pool.guest.read(f"{pool.log_dir}/MasterLog")
     pool.wait_for_machine("CondorHooksServiceUp", True)
 
 
