@@ -111,6 +111,7 @@ CONDOR_HOOKS_REQUEUE_ON_EXTERNAL_KILL = true
 CONDOR_HOOKS_METRICS_FILE = {METRICS}
 """
 
+# After the fleet the longest come first, so that both cores are busy until the end.
 _ALL = (
     Site("fleet", config=FLEET),
     Site("nested", execute="--no-service", config=QUICK_UPDATES + WORKLOADS),
@@ -127,7 +128,16 @@ _ALL = (
         execute="--profile managed",
         config=NO_UPDATES + "CONDOR_HOOKS_MAX_UNKILLABLE = 1\n",
     ),
+    Site(
+        "systemd-nfs",
+        systemd=True,
+        # Debian's HTCondor cannot have both its own cgroups and its PID namespaces.
+        execute="" if image.DEBS else "--profile managed",
+        config=NO_UPDATES,
+        prepare=NFS,
+    ),
     Site("package", systemd=True, execute=None, submit=False, config=QUICK_UPDATES),
+    Site("systemd-managed", systemd=True, execute="--profile managed", config=NO_UPDATES),
     Site(
         "managed-hybrid",
         cgroups="hybrid",
@@ -150,15 +160,6 @@ _ALL = (
     ),
     Site(
         "slices", execute="--no-service", config=QUICK_UPDATES + "BASE_CGROUP =\n", prepare=SLICES
-    ),
-    Site("systemd-managed", systemd=True, execute="--profile managed", config=NO_UPDATES),
-    Site(
-        "systemd-nfs",
-        systemd=True,
-        # Debian's HTCondor cannot have both its own cgroups and its PID namespaces.
-        execute="" if image.DEBS else "--profile managed",
-        config=NO_UPDATES,
-        prepare=NFS,
     ),
     Site("personal", personal=True, config=QUICK_UPDATES),
 )

@@ -3,14 +3,17 @@
 import json
 import re
 
+from condor_hooks.condor import versions
 from tests.guest.fleet import METRICS
 from tests.guest.image import PROJECT
 from tests.guest.machine import DEADLINE_S, wait_for
 from tests.guest.pool import EXECUTED
 from tests.pool import expect, mix
+from tests.pool.needs import needs
 from tests.pool.sites import alone, on
 
 ATTRIBUTE_UPDATE = 33
+CHIRP = "/usr/libexec/condor/condor_chirp"
 ON_NODE1 = 'requirements = Machine == "node1"\n'
 
 
@@ -40,6 +43,11 @@ def kill_on(node, *names):
 
 def waits(name):
     return f"perl -e '$0 = q({name}); sleep 900'"
+
+
+def awaits(attribute):
+    """Until the shadow has a value above 0 for it."""
+    return f"until {CHIRP} get_job_attr {attribute} | grep -q '^[1-9]'; do sleep 2; done"
 
 
 @on("fleet")
@@ -104,6 +112,16 @@ def test_a_job_that_opts_out_stays_held_and_has_its_output(pool):
 
 
 @on("fleet")
+def test_a_jobs_own_retry_request_memory_wins(pool):
+    needs(pool, versions.RETRIES_WITH_MORE_MEMORY)
+    job = submit(pool, "hog 70", extra="retry_request_memory = 200")
+    ad = job.finished(despite_holds=True)
+    assert expect.history(ad) == ["OutOfMemory", "Exited"]
+    assert ad["ChirpMemoryLimitMB"] == 200
+    assert "ChirpRetryMemoryMB" not in ad
+
+
+@on("fleet")
 def test_a_job_stays_held_where_no_slot_is_large_enough(pool):
     job = submit(pool, "exec perl -e '$x = q(x) x 9e8'", memory=760)
     assert (
@@ -137,9 +155,7 @@ def test_a_killed_job_goes_to_the_other_node_with_the_same_request(pool):
 
 @on("fleet")
 def test_an_eviction_keeps_every_attribute_with_few_events(pool):
-    chirp = "/usr/libexec/condor/condor_chirp"
-    known = f"{chirp} get_job_attr ChirpMemoryPeakMB | grep -q '^[0-9]'"
-    job = submit(pool, f"until {known}; do sleep 2; done; {chirp} ulog ready; exec sleep 900")
+    job = submit(pool, f"{awaits('ChirpMemoryPeakMB')}; {CHIRP} ulog ready; exec sleep 900")
     job.wait(lambda: "ready" in job.file("log"), "the starter's update")
     job.command("condor_hold")
     ad = job.wait_for_ad(
@@ -152,6 +168,14 @@ def test_an_eviction_keeps_every_attribute_with_few_events(pool):
     )
     assert ad["ChirpSupervisedRun"] == ad["ChirpExitRun"] == ad["JobCurrentStartDate"]
     assert job.events().count(ATTRIBUTE_UPDATE) <= 12, job.file("log")
+
+
+@on("fleet")
+def test_news_of_a_lost_process_takes_few_events(pool):
+    crash = "ulimit -c 0; perl -e 'unpack q(p), pack q(Q), 8'"
+    job = submit(pool, f"{awaits('ChirpMemoryPeakMB')}; {crash}; {awaits('ChirpLostCount')}")
+    expect.verdict(job.finished(), "Exited", LostCount=1)
+    assert job.events().count(ATTRIBUTE_UPDATE) <= 5, job.file("log")
 
 
 @on("fleet")

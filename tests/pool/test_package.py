@@ -68,9 +68,10 @@ def test_install_upgrade_and_removal_lose_no_job(pool):
     package.install(pool, release=2)
     over_upgrade.touch("go")
     expect.held_for_memory(over_upgrade)
-    told = over_upgrade.command("condor-hooks why")
-    assert told.startswith(f"Job {over_upgrade.id} ran out of the memory that it asked for.")
-    assert over_upgrade.command("condor-hooks why", f"{over_upgrade.folder}/log")[:50] == told[:50]
+    for source in "", f"{over_upgrade.folder}/log":
+        told = over_upgrade.command("condor-hooks why", source)
+        assert told.startswith(f"Job {over_upgrade.id} ran out of the memory that it asked for.")
+        assert "killed hog" in told
     assert json.loads(pool.sh("condor-hooks report --json", "alice"))["users"]["alice"]
 
     wrapper = pool.launcher("job-wrapper")
