@@ -174,7 +174,8 @@ def test_an_eviction_keeps_every_attribute_with_few_events(pool):
 def test_news_of_a_lost_process_takes_few_events(pool):
     crash = "ulimit -c 0; perl -e 'unpack q(p), pack q(Q), 8'"
     job = submit(pool, f"{awaits('ChirpMemoryPeakMB')}; {crash}; {awaits('ChirpLostCount')}")
-    expect.verdict(job.finished(), "Exited", LostCount=1)
+    ad = job.finished()
+    assert (ad["ChirpExitClass"], ad["ChirpLostCount"]) == ("Exited", 1)
     assert job.events().count(ATTRIBUTE_UPDATE) <= 5, job.file("log")
 
 
