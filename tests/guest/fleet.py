@@ -43,6 +43,9 @@ UID_DOMAIN = fleet
 FILESYSTEM_DOMAIN = {host}
 SEC_DEFAULT_AUTHENTICATION_METHODS = CLAIMTOBE
 """
+    if os.environ.get("CONDOR_HOOKS_DEBS_ON") == "execute":
+        # Otherwise a 23.9.6 negotiator matches no job to a 25.13.2 slot.
+        config += "CATALOG_SPACE = 0\n"
     return replace(
         site,
         name=f"{site.name}-{host}",
