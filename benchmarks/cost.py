@@ -26,7 +26,7 @@ from condor_hooks.install.render import launcher
 from condor_hooks.kernel import files, procfs
 from tests.guest import image
 from tests.guest.machine import Guest
-from tests.unit.chirpserver import chirp_server
+from tests.helpers.chirpserver import chirp_server
 
 BARE = [os.path.realpath(sys.executable), "-IS", "-c", "pass"]
 JOB_AD = "ClusterId = 1\nProcId = 0\nJobCurrentStartDate = 1\nWantRemoteUpdates = true\n"

@@ -1,5 +1,5 @@
-"""Records the scoreboard's cases for tests/unit/test_replay.py: what `decide` was given, and the
-final ads of the jobs whose class does not tell the whole cause."""
+"""Records the scoreboard's cases for tests/unit/verdict/test_replay.py: what `decide` was given,
+and the final ads of the jobs whose class does not tell the whole cause."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Requests to the node service, which service/handlers.py answers.
+"""Requests to the node service, which service/answering/handlers.py answers.
 
 A request and its reply are each one ad on a connection of its own, so a restart of the service
 breaks nothing. The two sides can be of different versions: fields are added, never changed.

@@ -1,7 +1,7 @@
 """The exit hook of version 0.1, which gives the verdict if the supervisor could not.
 
 Its launchers call this until `configure` is run again. We no longer set an exit hook, since any can
-cost a job its output; service/lostsupervisors.py does the work.
+cost a job its output; service/endings/lostsupervisors.py does the work.
 """
 
 from __future__ import annotations

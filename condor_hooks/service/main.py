@@ -17,20 +17,20 @@ from condor_hooks import __version__
 from condor_hooks.agreements import requests
 from condor_hooks.agreements.installation import Installation
 from condor_hooks.kernel import files, libc
-from condor_hooks.service.cgrouptree import CgroupTree
-from condor_hooks.service.exitgate import ExitGate
-from condor_hooks.service.handlers import Handlers
-from condor_hooks.service.kernelwatch import KernelWatch
-from condor_hooks.service.logfile import start_logging
-from condor_hooks.service.lostsupervisors import LostSupervisors
-from condor_hooks.service.machinead import MachineAd
-from condor_hooks.service.metrics import Figures, MetricsFile
-from condor_hooks.service.outcomes import Outcomes
-from condor_hooks.service.reports import Reports
-from condor_hooks.service.server import Server
-from condor_hooks.service.sickness import Sickness
-from condor_hooks.service.slots import Slots
-from condor_hooks.service.starterport import ChirpRelay
+from condor_hooks.service.answering.handlers import Handlers
+from condor_hooks.service.answering.server import Server
+from condor_hooks.service.endings.exitgate import ExitGate
+from condor_hooks.service.endings.lostsupervisors import LostSupervisors
+from condor_hooks.service.endings.outcomes import Outcomes
+from condor_hooks.service.endings.reports import Reports
+from condor_hooks.service.endings.sickness import Sickness
+from condor_hooks.service.endings.starterport import ChirpRelay
+from condor_hooks.service.slots.cgrouptree import CgroupTree
+from condor_hooks.service.slots.keeper import Slots
+from condor_hooks.service.status.logfile import start_logging
+from condor_hooks.service.status.machinead import MachineAd
+from condor_hooks.service.status.metrics import Figures, MetricsFile
+from condor_hooks.service.watching.kernelwatch import KernelWatch
 
 _CATCH_UP_S = 0.5
 _REVIEW_S = 3.0  # An escape must be undone within 5 s.

@@ -53,7 +53,7 @@ class Run:
 
     def supervise(self) -> int:
         """Returns the wait status to end with."""
-        # The service takes our second thread for the idle one: see service/exitgate.py.
+        # The service takes our second thread for the idle one: see service/endings/exitgate.py.
         self._has_idle_thread = self._context.installation.has_service and libc.start_idle_thread()
         self._observer.start_watching()
         background = Background()

@@ -18,7 +18,7 @@ from condor_hooks.agreements.settings import Settings, SignalTarget
 from condor_hooks.isolation.job import Job, explain_exec_error
 from condor_hooks.kernel import libc, procfs
 from condor_hooks.supervisor import leftovers
-from condor_hooks.supervisor.delivery import Delivery
+from condor_hooks.supervisor.forwarding import Forwarding
 from condor_hooks.supervisor.memorywatch import MemoryWatch
 from condor_hooks.supervisor.parents import Meaning, Parent
 from condor_hooks.verdict.findings import oom_ends_job
@@ -65,7 +65,7 @@ class Supervision:
         self._events: list[Event] = []
         self._next_tick = time.monotonic() + _TICK_S
 
-        self._deliveries: dict[int, Delivery] = {}
+        self._forwardings: dict[int, Forwarding] = {}
         self._signalled_at = 0.0
         self._next_advance = 0.0
         self._someone_is_saving = False
@@ -85,11 +85,11 @@ class Supervision:
             self._pause(_TICK_S)
             yield from self._take_events()
         # If a shell dies first, its children still get the rest of the grace period to save.
-        self._advance_deliveries(time.monotonic())
+        self._advance_forwarding(time.monotonic())
         while self._someone_is_saving and not self._must_kill_job() and not self._grace_is_over():
             self._pause(0.2)
             yield from self._take_events()
-        self._deliveries.clear()
+        self._forwardings.clear()
         self._end_leftovers()
 
     def _take_events(self) -> list[Event]:
@@ -131,7 +131,7 @@ class Supervision:
         """Wait for the next event, at most this long, and deal with all that is due."""
         job, memory = self._job, None if self._is_killing else self._memory
         now = time.monotonic()
-        wake = min(now + seconds, self._next_advance) if self._deliveries else now + seconds
+        wake = min(now + seconds, self._next_advance) if self._forwardings else now + seconds
         poll = select.poll()
         for fd in self._signals, job.messages:
             if fd >= 0:
@@ -153,8 +153,8 @@ class Supervision:
                 memory.note_end_of_main_process(now)
         elif memory:
             memory.look_if_due(ready, now)
-        if self._deliveries and now >= self._next_advance:
-            self._advance_deliveries(now)
+        if self._forwardings and now >= self._next_advance:
+            self._advance_forwarding(now)
         if now >= self._next_tick:
             self._next_tick = now + _TICK_S
             self._events.append(Event.TICK)
@@ -191,22 +191,24 @@ class Supervision:
             self._events.append(Event.STOP_REQUESTED)
         if not self._is_killing:
             target = SignalTarget.MAIN if number in _NEVER_FATAL else self._settings.signal_target
-            delivery = Delivery(number, target, self._job.pid, stops_job=meaning is Meaning.STOP)
+            forwarding = Forwarding(
+                number, target, self._job.pid, stops_job=meaning is Meaning.STOP
+            )
             self._signalled_at = self._next_advance = time.monotonic()
-            delivery.begin(tree, self._signalled_at)
-            self._deliveries[number] = delivery
+            forwarding.begin(tree, self._signalled_at)
+            self._forwardings[number] = forwarding
 
-    def _advance_deliveries(self, now: float) -> None:
+    def _advance_forwarding(self, now: float) -> None:
         self._someone_is_saving = False
-        if not self._deliveries:
+        if not self._forwardings:
             return
         job, waited = self._job, now - self._signalled_at
         tree = job.processes()
         self._next_advance = now + min(0.02 + waited / 20, 1.0)
-        for number, delivery in list(self._deliveries.items()):
-            self._someone_is_saving |= delivery.advance(tree, now)
-            if not delivery.stops_job and job.status is None and waited > _FOREIGN_GRACE_S:
-                del self._deliveries[number]  # The job has taken the signal and carried on.
+        for number, forwarding in list(self._forwardings.items()):
+            self._someone_is_saving |= forwarding.advance(tree, now)
+            if not forwarding.stops_job and job.status is None and waited > _FOREIGN_GRACE_S:
+                del self._forwardings[number]  # The job has taken the signal and carried on.
         is_late = self._stop_signal is not None and waited > _STUCK_AFTER_S
         if is_late and job.cgroup and any(_cannot_take_signals(one.pid) for one in tree):
             # HTCondor's hard kill will take us too, and the stuck process will keep the slot's

@@ -1,4 +1,4 @@
-"""`condor-hooks run` in a delegated cgroup. tests/unit/test_run.py has it without one."""
+"""`condor-hooks run` in a delegated cgroup. tests/unit/supervisor/test_run.py has it without one."""
 
 import json
 

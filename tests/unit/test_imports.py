@@ -3,11 +3,8 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
-import condor_hooks
-
-PACKAGE = Path(condor_hooks.__file__).parent
+from tests.helpers import PACKAGE
 
 
 def modules_of(*parts):

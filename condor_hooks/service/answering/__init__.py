@@ -1,0 +1,1 @@
+"""The service's socket, and its answers to supervisors."""

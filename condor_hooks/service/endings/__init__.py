@@ -1,0 +1,1 @@
+"""How each run has ended, and the verdict on one whose supervisor was killed."""

@@ -1,0 +1,1 @@
+"""Each slot's job, its cgroups, and what the job leaves behind."""

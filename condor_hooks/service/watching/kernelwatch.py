@@ -1,0 +1,81 @@
+"""Reading the kernel's process events, its trace of signals and its log into the process table."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from condor_hooks.kernel import files
+from condor_hooks.service.watching.kernellog import KernelLog
+from condor_hooks.service.watching.processtable import ProcessTable
+from condor_hooks.service.watching.procevents import ProcEvents
+from condor_hooks.service.watching.tracing import Tracer
+
+_Source = TypeVar("_Source")
+
+log = logging.getLogger(__name__)
+
+
+class KernelWatch:
+    def __init__(self) -> None:
+        self.blind_spots: list[str] = []
+        self.events = self._open(ProcEvents, "process events")
+        self._tracer = self._open(Tracer, "the senders of signals")
+        self._log = self._open(KernelLog, "the kernel log")
+        self.table = ProcessTable(master=os.getppid())
+        self.table.rescan()
+
+    def _open(self, source: Callable[[], _Source], what: str) -> _Source | None:
+        try:
+            return source()
+        except OSError as error:
+            log.warning("cannot see %s: %s", what, files.explain(error))
+            self.blind_spots.append(f"the node service cannot see {what}")
+            return None
+
+    def close(self) -> None:
+        for source in (self._tracer, self.events):
+            if source:
+                source.close()
+
+    @property
+    def reads_kernel_log(self) -> bool:
+        return self._log is not None
+
+    @property
+    def event_losses(self) -> int:
+        return self.table.event_losses + (self._tracer.event_losses if self._tracer else 0)
+
+    def follow_processes(self) -> None:
+        if self.events:
+            self.table.take_in(self.events.read())
+
+    def catch_up(self) -> None:
+        deaths = self.table.take_deaths()
+        sent, last_names = self._tracer.read() if self._tracer else ([], {})
+        kills = self._log.read() if self._log else []
+        self.follow_processes()  # Read last, these make known every process that the others name.
+        for thread, name in last_names.items():
+            self.table.note_last_name(thread, name)
+        for one in sent:
+            self.table.note_signal(one)
+        for kill in kills:
+            self.table.note_oom_kill(kill)
+        for death in deaths:
+            self.table.note_death(*death)
+        self.table.forget_the_long_gone()
+
+    def catch_up_for_report(self) -> None:
+        """The second reading has the signals behind the deaths that the first has found, and the
+        name of a sender that was exiting during the first."""
+        self.catch_up()
+        self.catch_up()
+
+    def repair(self) -> None:
+        """Call it before acting on a family's members, which lost events would make wrong."""
+        self.follow_processes()
+        if self.table.has_missed_events or not self.events:
+            self.catch_up()
+            self.table.rescan()

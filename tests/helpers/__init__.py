@@ -1,0 +1,7 @@
+"""What several tests share."""
+
+from pathlib import Path
+
+import condor_hooks
+
+PACKAGE = Path(condor_hooks.__file__).parent

@@ -1,0 +1,144 @@
+"""The expressions of config.d, as HTCondor's own reader expands and evaluates them."""
+
+import pytest
+
+from tests.helpers.nodes import configured, value_of
+
+BUSY_SITE = """
+PREEMPT = TARGET.Overdue =?= true
+PREEMPT_VANILLA = false
+WANT_HOLD = true
+WANT_HOLD_REASON = "the site's"
+WANT_HOLD_SUBCODE = 7
+WANT_SUSPEND = true
+WANT_SUSPEND_VANILLA = true
+MAXJOBRETIREMENTTIME = 3600
+"""
+POLICY = [line.split()[0] for line in BUSY_SITE.strip().split("\n")]
+SITES_OWN = [False, False, True, "the site's", 7, True, True, 3600]
+HELD = [True, True, True, "ours", 102, False, False, -1]
+VERDICT = {"ChirpExitRun": 5, "ChirpExitReason": "ours", "ChirpHoldSubCode": 102}
+FROM_SERVICE = {
+    "CondorHooksVerdictRun": 5,
+    "CondorHooksVerdictAction": "hold",
+    "CondorHooksVerdictReason": "ours",
+    "CondorHooksVerdictSubCode": 102,
+}
+
+
+@pytest.fixture(scope="module")
+def busy(tmp_path_factory):
+    return configured(tmp_path_factory.mktemp("busy"), BUSY_SITE, service=True)
+
+
+@pytest.mark.parametrize(
+    ("job", "slot", "wanted"),
+    [
+        ({}, {}, SITES_OWN),
+        ({"Overdue": True}, {}, [True, *SITES_OWN[1:]]),
+        ({**VERDICT, "ChirpExitAction": "hold"}, {}, HELD),
+        ({}, FROM_SERVICE, HELD),
+        (
+            {**VERDICT, "ChirpExitAction": "requeue"},
+            {},
+            [True, True, False, "the site's", 7, *HELD[5:]],
+        ),
+        ({**VERDICT, "ChirpExitAction": "none"}, {}, SITES_OWN),
+        ({**VERDICT, "ChirpExitAction": "hold", "ChirpExitRun": 4}, {}, SITES_OWN),
+        ({}, {**FROM_SERVICE, "CondorHooksVerdictRun": 4}, SITES_OWN),
+        ({"ChirpExitRun": "five", "ChirpExitAction": 1}, {}, SITES_OWN),
+    ],
+)
+def test_only_a_verdict_on_this_run_overrules_the_site(busy, job, slot, wanted):
+    job = {"JobCurrentStartDate": 5, **job}
+    assert [value_of(busy, "STARTD", knob, job, **slot) for knob in POLICY] == wanted
+
+
+@pytest.mark.parametrize(
+    ("update", "wanted"),
+    [
+        ({**VERDICT, "ChirpExitAction": "hold"}, HELD),
+        ({}, SITES_OWN),
+        ({**VERDICT, "ChirpExitAction": "hold", "ChirpExitRun": 4}, SITES_OWN),
+        ({**VERDICT, "ChirpExitAction": "hold", "ChirpExitReason": None}, SITES_OWN),
+    ],
+)
+def test_a_verdict_inside_chirp_delayed_attrs_counts_too(busy, update, wanted):
+    last_run = {"ChirpExitRun": 4, "ChirpExitAction": "requeue", "ChirpExitReason": "old"}
+    job = {"JobCurrentStartDate": 5, **last_run}
+    assert [value_of(busy, "STARTD", knob, job, update) for knob in POLICY] == wanted
+
+
+@pytest.mark.parametrize(
+    ("site", "service", "holds"),
+    [("", False, False), ("NO_JOB_NETWORKING = true", False, True), ("", True, True)],
+)
+def test_htcondors_oom_hold_is_off_only_where_that_helps(tmp_path, site, service, holds):
+    config = configured(tmp_path, site, service=service)
+    assert value_of(config, "STARTER", "STARTER_ALWAYS_HOLD_ON_OOM") == holds
+    assert value_of(config, "STARTD", "CondorHooksStarterHoldsOnOom") == holds
+
+
+CUSTOM = "CGROUP_MEMORY_LIMIT_POLICY = custom\nCGROUP_HARD_MEMORY_LIMIT_EXPR = 2 * TARGET.Wish"
+
+
+@pytest.mark.parametrize(
+    ("site", "job", "megabytes"),
+    [
+        ("", {}, 1048),
+        ("", {"InteractiveJob": True}, 1000),
+        ("CONDOR_HOOKS_HEADROOM_MB = 100", {}, 1100),
+        ("CONDOR_HOOKS_SUPERVISE = TARGET.Trial", {}, 1000),
+        ("CGROUP_MEMORY_LIMIT_POLICY = none", {}, 0),
+        (CUSTOM, {"Wish": 300}, 648),
+        (CUSTOM, {}, 0),
+    ],
+)
+def test_the_supervisors_room_comes_on_top_of_the_sites_limit(tmp_path, site, job, megabytes):
+    config = configured(tmp_path, site)
+    limit = value_of(config, "STARTER", "CGROUP_HARD_MEMORY_LIMIT_EXPR", job, Memory=1000)
+    assert (config["STARTER"]["CGROUP_MEMORY_LIMIT_POLICY"], limit) == ("custom", megabytes)
+
+
+@pytest.mark.parametrize(
+    ("site", "interval", "always_hold"),
+    [
+        ("", 40, False),
+        ("STARTER_UPDATE_INTERVAL = 10", 10, False),
+        ("CONDOR_HOOKS_OBSERVE_ONLY = true", 300, True),
+        ('CONDOR_HOOKS_SUPERVISE = TARGET.Owner == "alice"', 40, True),
+        ('CONDOR_HOOKS_SUPERVISE = TARGET.Owner =!= "pilot"', 40, True),
+    ],
+)
+def test_htcondor_keeps_its_own_oom_hold_unless_we_guard_every_job(
+    tmp_path, site, interval, always_hold
+):
+    config = configured(tmp_path, site)
+    knobs = ("STARTER_UPDATE_INTERVAL", "STARTER_ALWAYS_HOLD_ON_OOM")
+    assert [value_of(config, "STARTER", knob) for knob in knobs] == [interval, always_hold]
+
+
+def test_managed_turns_htcondors_cgroups_off_for_good_and_needs_the_service(tmp_path):
+    config = configured(tmp_path, "START = true", after="BASE_CGROUP = back", profile="managed")
+    assert config["STARTER"]["BASE_CGROUP"] == ""
+    starts = [value_of(config, "STARTD", "START", CondorHooksServiceUp=up) for up in (True, None)]
+    assert starts == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("changes", "released"),
+    [
+        ({}, True),
+        ({"HoldReasonSubCode": 102, "NumHolds": 5}, True),
+        ({"NumHolds": 6}, False),
+        ({"HoldReasonSubCode": 104}, False),
+        ({"HoldReasonCode": 21}, False),
+        ({"ChirpExitClass": "OutOfMemory"}, False),
+        ({"ChirpGuardedRun": 4}, False),
+        ({"ChirpGuardedRun": None}, False),
+    ],
+)
+def test_only_a_false_hold_of_a_guarded_run_is_released(busy, changes, released):
+    held = {"HoldReasonCode": 34, "HoldReasonSubCode": 0, "NumHolds": 1, "JobCurrentStartDate": 5}
+    job = {**held, "ChirpGuardedRun": 5, "ChirpExitClass": "Unknown", **changes}
+    assert value_of(busy, "SCHEDD", "SYSTEM_PERIODIC_RELEASE_CondorHooks", **job) is released
