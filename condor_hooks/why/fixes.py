@@ -13,11 +13,11 @@ from condor_hooks.reading.holds import Hold, HoldKind
 from condor_hooks.reading.jobad import HAS_LEFT_THE_QUEUE, Status
 from condor_hooks.reading.runs import Standing
 from condor_hooks.verdict import rules
+from condor_hooks.verdict.hints import ILLEGAL_INSTRUCTION_ADVICE
 from condor_hooks.verdict.signalnames import fault_meaning
 from condor_hooks.verdict.words import ExitClass
 from condor_hooks.why import holdfacts
 from condor_hooks.why.explanation import Explanation
-from condor_hooks.why.hints import ILLEGAL_INSTRUCTION_ADVICE
 from condor_hooks.why.stderr import job_file
 
 SUBMIT_FILE_PLACEHOLDER = "SUBMIT_FILE"

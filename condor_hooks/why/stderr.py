@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from condor_hooks.reading.jobad import JobAd, printable
-from condor_hooks.why.hints import Hint, find_hint
+from condor_hooks.verdict.hints import Hint, find_hint
 
 _TAIL_BYTES = 32 << 10
 _SEARCHED_LINES = 20

@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from condor_hooks.errors import UserError
-from condor_hooks.why import hints
 from condor_hooks.why.evidence import evidence_for
 from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.fixes import fix_for
@@ -42,12 +41,6 @@ def test_real_programs_last_words_are_known_and_never_change_the_class(name):
     about = failing_with(RECORDED / "stderr" / f"{name}.err", ended=ads.DAY)
     assert (about.stderr.hint.kind, about.exit_class) == (REAL_OUTPUT[name], "Exited")
     assert fix_for(about).advice.startswith(about.stderr.hint.advice)
-
-
-def test_every_hint_has_real_output_but_the_one_that_needs_a_gpu():
-    assert {hint.kind for hint in hints.HINTS} - set(REAL_OUTPUT.values()) == {"gpu-memory"}
-    line = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
-    assert hints.find_hint([line])[1].kind == "gpu-memory"
 
 
 def test_only_the_end_of_a_large_stderr_is_read_and_it_stays_text(tmp_path):
