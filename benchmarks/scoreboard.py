@@ -20,7 +20,7 @@ from tests.guest.pool import ABORTED, EVICTED, HELD, RELEASED, SHADOW_EXCEPTION,
 
 SITES = (
     Site("v2 alone", execute=None, submit=False),
-    Site("v2 nested"),
+    Site("v2 nested", prepare=recording.PREPARE, config=recording.CONFIG),
     Site("v2 managed", execute="--profile managed"),
     Site("v1 alone", cgroups="v1", execute=None, submit=False),
     Site("v1 managed", cgroups="v1", execute="--profile managed"),
@@ -82,17 +82,15 @@ def _play(pool, case):
         pool.run(f"condor_rm {job.id}")
         job.finished(despite_holds=True)
     print(f"{pool.site.name}: {case.name}: {_cell(case, outcome)}", file=sys.stderr)
-    if recording.is_on(pool):
+    if pool.site.name == recording.SITE:
         recording.keep(pool, job, case)
     return outcome
 
 
-def play_all(built, site, folder, record):
+def play_all(built, site, folder):
     pool = Pool(built, site, folder)
     try:
         print(f"{site.name}: HTCondor {versions.name(pool.version)}", file=sys.stderr)
-        if record and site.name == recording.SITE:
-            recording.start(pool)
         together = [case for case in CASES if not case.alone]
         with ThreadPoolExecutor(4) as threads:
             outcomes = dict(zip(together, threads.map(lambda case: play(pool, case), together)))
@@ -134,12 +132,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--guests", type=int, choices=(1, 2), default=2, help="at a time")
     parser.add_argument("--only", default="", help='a pattern for the guests\' names, as "v2"')
-    parser.add_argument("--record", action="store_true", help=f"write {recording.FILE.name} anew")
+    parser.add_argument("--record", action="store_true", help="write tests/recorded anew")
     options = parser.parse_args()
     sites = [site for site in SITES if re.search(options.only, site.name)]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.guests) as guests:
         built = image.build(folder)
-        played = guests.map(lambda site: play_all(built, site, folder, options.record), sites)
+        played = guests.map(lambda site: play_all(built, site, folder), sites)
         results = {site.name: outcomes for site, outcomes in zip(sites, played)}
     if options.record:
         recording.save()

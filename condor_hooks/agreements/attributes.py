@@ -1,128 +1,121 @@
-"""A verdict as job attributes. None stands for `undefined`, which clears an earlier run's value."""
+"""The table of job attributes. The reference is tested against it, and no other module names one.
+
+None stands for `undefined`, which clears an earlier run's value.
+"""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Mapping
+from collections.abc import Callable
+from enum import Enum, auto
 
-from condor_hooks.condor import vacates
-from condor_hooks.condor.ads import Ad, Value, unparse
-from condor_hooks.condor.chirp import Chirp, ChirpError
+from condor_hooks.condor.ads import Value
 from condor_hooks.verdict.decide import Verdict
-from condor_hooks.verdict.history import History
 from condor_hooks.verdict.reasons import lost_list, name_list
+from condor_hooks.verdict.troubles import STALLED
+from condor_hooks.verdict.words import Action
 
+
+class Role(Enum):
+    """What a row is to an immediate update, in which each attribute costs an event."""
+
+    ESSENTIAL = auto()  # to a verdict, and sent whatever the shadow seems to know
+    NEWS = auto()  # of a running job's trouble
+    FIGURE = auto()  # from samples, which a verdict without a supervisor leaves as they are
+    PLAIN = auto()
+    MINOR = auto()  # never worth an event while it is 0
+
+
+class Attribute(str):
+    type: type
+    role: Role
+    is_kept: bool  # Otherwise the start of the next run clears it.
+    of_verdict: Callable[[Verdict], Value] | None
+
+
+TABLE: list[Attribute] = []
+
+
+def _row(
+    name: str,
+    kind: type,
+    of_verdict: Callable[[Verdict], Value] | None = None,
+    role: Role = Role.PLAIN,
+    is_kept: bool = False,
+) -> Attribute:
+    row = Attribute(name)
+    row.type, row.of_verdict, row.role, row.is_kept = kind, of_verdict, role, is_kept
+    TABLE.append(row)
+    return row
+
+
+def _since(kind: str) -> Callable[[Verdict], Value]:
+    return lambda v: int(one.since) if (one := v.findings.troubles.get(kind)) else None
+
+
+def _detail(kind: str) -> Callable[[Verdict], Value]:
+    return lambda v: one.detail if (one := v.findings.troubles.get(kind)) else None
+
+
+def _count(names: tuple[str, ...] | None) -> int | None:
+    return None if names is None else len(names)
+
+
+def _lost_count(verdict: Verdict) -> int | None:
+    service = verdict.findings.service
+    saw_all = service.saw_every_process and not service.has_lost_evidence
+    return service.lost_count if service.lost_count or saw_all else None
+
+
+_ESSENTIAL, _NEWS, _FIGURE, _MINOR = Role.ESSENTIAL, Role.NEWS, Role.FIGURE, Role.MINOR
+# fmt: off
+CLASS = _row("ChirpExitClass", str, lambda v: v.exit_class.value, _ESSENTIAL)
+CAUSE = _row("ChirpExitCause", str, lambda v: v.cause, _ESSENTIAL)
+REASON = _row("ChirpExitReason", str, lambda v: v.reason, _ESSENTIAL)
+VERIFIED = _row("ChirpExitVerified", bool, lambda v: v.is_verified, _ESSENTIAL)
+HISTORY = _row("ChirpExitHistory", str, lambda v: v.history, _ESSENTIAL)
+ACCOUNT = _row("ChirpExitAccount", str, lambda v: None if v.action is Action.NONE else v.account)
+NEXT_STEP = _row("ChirpExitNextStep", str, lambda v: v.next_step.value)
+ACTION = _row("ChirpExitAction", str, lambda v: v.action.value)
+HOLD_SUBCODE = _row("ChirpHoldSubCode", int, lambda v: v.hold_subcode)
+MEMORY_LIMIT = _row("ChirpMemoryLimitMB", int, lambda v: v.findings.slot.limit_mb, _FIGURE)
+MEMORY_PEAK = _row("ChirpMemoryPeakMB", int, lambda v: v.peak_mb, _FIGURE)
+MEMORY_SUGGESTED = _row("ChirpMemorySuggestedMB", int, lambda v: v.suggested_mb, _FIGURE)
+TIMELINE = _row("ChirpMemoryTimeline", str, lambda v: v.findings.usage.timeline or None, _FIGURE)
+STALL_PERCENT = _row("ChirpMemoryStallPercent", int, lambda v: v.findings.stall_percent, _NEWS)
+STALLED_SINCE = _row("ChirpStalledSince", int, _since(STALLED), _NEWS)
+STALLED_ON = _row("ChirpStalledOn", str, _detail(STALLED), _NEWS)
+LOST_COUNT = _row("ChirpLostCount", int, _lost_count, _NEWS)
+LOST = _row("ChirpLost", str,
+            lambda v: lost_list(v.findings.service.lost, v.findings.service.lost_count) or None,
+            _NEWS)
+OOM_KILLS = _row("ChirpOomKills", int, lambda v: v.findings.oom.kills, _NEWS)
+OOM_VICTIM = _row("ChirpOomVictim", str, lambda v: v.findings.oom.victim or None, _NEWS)
+KILL_SIGNAL = _row("ChirpKillSignal", int, lambda v: v.kill_signal)
+KILLED_BY = _row("ChirpKilledBy", str, lambda v: v.killed_by or None)
+STRAY_COUNT = _row("ChirpStrayCount", int, lambda v: _count(v.findings.supervisor.strays), _MINOR)
+STRAYS = _row("ChirpStrays", str, lambda v: name_list(v.findings.supervisor.strays or ()) or None)
+UNKILLABLE_COUNT = _row("ChirpUnkillableCount", int,
+                        lambda v: _count(v.findings.supervisor.unkillable), _MINOR)
+UNKILLABLE = _row("ChirpUnkillable", str,
+                  lambda v: name_list(v.findings.supervisor.unkillable or ()) or None)
+ESCAPED_COUNT = _row("ChirpEscapedCount", int, lambda v: v.findings.service.escaped, _MINOR)
+
+ISOLATION = _row("ChirpIsolation", str)
+SUPERVISOR_ERROR = _row("ChirpSupervisorError", str)
+GUARDED_RUN = _row("ChirpGuardedRun", int)
+SUPERVISED_RUN = _row("ChirpSupervisedRun", int, role=_NEWS)
+EARLIER_STARTS = _row("ChirpEarlierStarts", int)
+EARLIER_VACATES = _row("ChirpEarlierVacates", int)
+FAILING_RUN = _row("ChirpFailingRun", int, is_kept=True)
+RETRY_MEMORY = _row("ChirpRetryMemoryMB", int, is_kept=True)
+RETRY_STEPS = _row("ChirpRetryMemorySteps", str, is_kept=True)
+AVOID_NODES = _row("ChirpAvoidNodes", str, is_kept=True)
+# START names it, so a value that was left would give each such job an autocluster of its own.
+AVOID_UNTIL = _row("ChirpAvoidNodesUntil", int)
 # Policy acts on this attribute and must then find the others in place, so it is always sent last.
-RUN = "ChirpExitRun"
-RETRY_MEMORY, RETRY_STEPS = "ChirpRetryMemoryMB", "ChirpRetryMemorySteps"
-_KEPT_STEPS = 30
-_ESSENTIAL = (
-    "ChirpExitClass", "ChirpExitCause", "ChirpExitReason", "ChirpExitVerified", "ChirpExitHistory",
-    RUN,
-)  # fmt: skip
+RUN = _row("ChirpExitRun", int, role=_ESSENTIAL)
+# fmt: on
 
 
 def of_verdict(verdict: Verdict) -> dict[str, Value]:
-    f = verdict.findings
-    lost_count = f.service.lost_count
-    return {
-        "ChirpExitClass": verdict.exit_class.value,
-        "ChirpExitCause": verdict.cause.value if verdict.cause else None,
-        "ChirpExitReason": verdict.reason,
-        "ChirpExitVerified": verdict.is_verified,
-        "ChirpExitAction": verdict.action.value,
-        "ChirpHoldSubCode": verdict.hold_subcode,
-        "ChirpExitHistory": verdict.history,
-        "ChirpMemoryLimitMB": f.slot.limit_mb,
-        "ChirpMemoryPeakMB": verdict.peak_mb,
-        "ChirpMemorySuggestedMB": verdict.suggested_mb,
-        "ChirpMemoryTimeline": f.memory.timeline or None,
-        "ChirpMemoryStallPercent": f.stall_percent,
-        "ChirpStalledSince": f.stall.since if f.stall else None,
-        "ChirpStalledOn": f.stall.waits_on if f.stall else None,
-        "ChirpLostCount": lost_count if lost_count or f.service.saw_every_process else None,
-        "ChirpLost": lost_list(f.service.lost, lost_count) or None,
-        "ChirpOomKills": f.oom.kills,
-        "ChirpOomVictim": f.oom.victim or None,
-        "ChirpKillSignal": verdict.kill_signal,
-        "ChirpKilledBy": verdict.killed_by or None,
-        "ChirpStrayCount": len(f.supervisor.strays),
-        "ChirpStrays": name_list(f.supervisor.strays) or None,
-        "ChirpUnkillableCount": len(f.supervisor.unkillable),
-        "ChirpUnkillable": name_list(f.supervisor.unkillable) or None,
-        "ChirpEscapedCount": f.service.escaped,
-    }
-
-
-def for_next_run(verdict: Verdict, job: Ad, avoid_for_s: int) -> dict[str, Value]:
-    """No later run clears these, so a raised request outlasts an eviction."""
-    values: dict[str, Value] = {}
-    if verdict.retry_mb:
-        earlier = job.text(RETRY_STEPS).split(",")[-_KEPT_STEPS:]
-        step = f"{verdict.findings.slot.memory_mb}>{verdict.retry_mb}"
-        values[RETRY_MEMORY] = verdict.retry_mb
-        values[RETRY_STEPS] = ",".join(filter(None, [*earlier, step]))
-    if verdict.avoided_nodes:
-        values["ChirpAvoidNodes"] = ",".join(verdict.avoided_nodes)
-        values["ChirpAvoidNodesUntil"] = int(time.time()) + avoid_for_s
-    return values
-
-
-def earlier_counts(job: Ad) -> dict[str, Value]:
-    """Each run publishes these for the next one's `earlier_runs`."""
-    return {
-        "ChirpEarlierStarts": job.integer("NumJobStarts") or None,
-        "ChirpEarlierVacates": vacates.deliberate_count(job) or None,
-    }
-
-
-def earlier_runs(job: Ad, machine: Ad) -> History:
-    run = job.integer("JobCurrentStartDate") or 0
-    history = History.read(job.text("ChirpExitHistory"), machine.text("Machine"), run)
-    # A checkpoint that requeues the job, or a hard kill, leaves a run without a verdict. The
-    # schedd deletes its VacateReasonCode before the next run, so we compare the schedd's counts.
-    starts, earlier_starts = (job.integer(n) or 0 for n in ("NumJobStarts", "ChirpEarlierStarts"))
-    was_vacated = vacates.deliberate_count(job) > (job.integer("ChirpEarlierVacates") or 0)
-    last_run = job.integer("ChirpSupervisedRun") or 0
-    # A run that we sent back is Unknown too, and must stay so, since those in a row are counted.
-    if starts == earlier_starts + 1 and was_vacated and job.integer(RUN) != last_run:
-        return history.with_vacated(last_run)
-    return history
-
-
-def can_update_now(job: Ad) -> bool:
-    return job.flag("WantRemoteUpdates" if "WantRemoteUpdates" in job else "WantIOProxy")
-
-
-def unknown_to_shadow(chirp: Chirp, values: Mapping[str, Value]) -> dict[str, Value]:
-    """Each immediate update is an event in the job's log, and a shadow that leaves writes what it
-    knows to the queue without one. It may have done so just before it learnt of the verdict, so
-    the essentials always count as unknown."""
-    try:
-        known = chirp.get_from_shadow(*(name for name in values if name not in _ESSENTIAL))
-    except ChirpError:
-        return dict(values)
-    return {
-        name: value
-        for name, value in values.items()
-        if name in _ESSENTIAL or unparse(known.get(name)) != unparse(value)
-    }
-
-
-def publish_for_lost_supervisor(
-    chirp: Chirp, verdict: Verdict, run: int, immediately: bool
-) -> None:
-    """The memory figures that the verdict lacks stay as the supervisor last published them.
-    Anything else that is undefined is sent only if an earlier run can have left a value."""
-    ran_before = "; " in verdict.history
-    values: dict[str, Value] = {
-        name: value
-        for name, value in of_verdict(verdict).items()
-        if value is not None or (ran_before and not name.startswith("ChirpMemory"))
-    }
-    values[RUN] = run
-    news = unknown_to_shadow(chirp, values) if immediately else {}
-    chirp.set_delayed(values)
-    if immediately:
-        chirp.set_now(news)
-        chirp.log_event(verdict.event_text)
+    return {row: row.of_verdict(verdict) for row in TABLE if row.of_verdict}

@@ -1,4 +1,4 @@
-"""What a starter gives to its wrapper and its hooks: the two ads, the sandbox and a chirp port."""
+"""What a starter gives to its wrapper: the two ads, the sandbox and a chirp port."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from contextlib import suppress
 
 from condor_hooks.agreements import requests
 from condor_hooks.agreements.installation import Installation
+from condor_hooks.condor import versions
 from condor_hooks.condor.ads import Ad, Value, harmless
 from condor_hooks.condor.chirp import Chirp, read_address
 from condor_hooks.condor.tools import ToolError
 
-VERDICT_GIVEN = "verdict"  # a note for hooks/exit.py
 _NOTE_ATTRIBUTE = "user.condor_hooks"
+_PARALLEL_UNIVERSE = 11
 _SYSLOG_USER_WARNING = 12  # facility 1, severity 4
 
 
@@ -23,7 +24,8 @@ class JobContext:
         self.installation = installation
         self._environment = environment
         self.starter_pid = os.getppid()
-        self.sandbox = self.variable("_CONDOR_SCRATCH_DIR")
+        # Under SINGULARITY_TARGET_DIR, _CONDOR_SCRATCH_DIR can be the container's path.
+        self.sandbox = os.path.dirname(self.variable("_CONDOR_JOB_AD"))
         self.job = Ad.load(self.variable("_CONDOR_JOB_AD"))
         self.machine = Ad.load(self.variable("_CONDOR_MACHINE_AD"))
         self.job_id = f"{self.job.get('ClusterId')}.{self.job.get('ProcId')}"
@@ -31,6 +33,14 @@ class JobContext:
         relay = requests.relay_chirp if installation.has_service else None
         self.chirp = Chirp(read_address(self.variable("_CONDOR_CHIRP_CONFIG")), relay)
         self.warnings: list[str] = []
+        rights = "WantRemoteUpdates" if "WantRemoteUpdates" in self.job else "WantIOProxy"
+        self.can_update_now = self.job.flag(rights)
+        node = self.variable("_CONDOR_PROCNO")
+        is_parallel = self.job.integer("JobUniverse") == _PARALLEL_UNIVERSE and node.isdecimal()
+        self.parallel_node = int(node) if is_parallel else None
+
+    def has(self, behaviour: versions.Behaviour) -> bool:
+        return behaviour.applies_to(versions.parse_version(self.machine.text("CondorVersion")))
 
     def variable(self, name: str) -> str:
         return os.fsdecode(self._environment.get(name.encode(), b""))
@@ -68,8 +78,8 @@ class JobContext:
         return self.machine if scope == "MY" else self.job, name
 
     def leave_note(self, note: str) -> None:
-        """For the wrapper that follows a self-checkpoint, or for an exit hook. An extended
-        attribute of the sandbox is no file that the job could see or HTCondor send back."""
+        """For the wrapper that follows a self-checkpoint. An extended attribute of the sandbox
+        is no file that the job could see or HTCondor send back."""
         with suppress(OSError):  # The readers do without: see docs/limits.md.
             os.setxattr(self.sandbox, _NOTE_ATTRIBUTE, note.encode())
 

@@ -26,6 +26,10 @@ DEADLINE_S = 10.0
 # The service's only way to speak first. It sends these to a supervisor that has asked for them.
 LOST_PROCESS_SIGNAL, OOM_DAEMON_SIGNAL = NOTICES = signal.SIGRTMAX - 1, signal.SIGRTMAX
 
+# A newer service can have more words, and what we cannot read is unknown.
+_ORIGINS = {origin.value: origin for origin in Origin}
+_LIMITS = {limit.value: limit for limit in OomLimit}
+
 
 class ServiceError(Exception):
     pass
@@ -100,14 +104,6 @@ def summary(verdict: Verdict, job: str, user: str) -> dict[str, Value]:
     }
 
 
-def ask_for_report(number: int | None, oom_kills: int | None) -> ServiceReport:
-    """Signal `number` ended the job's main process, and its cgroup has counted `oom_kills`."""
-    try:
-        return decode_report(ask("ending", Signal=number, OomKills=oom_kills))
-    except ServiceError as error:
-        return ServiceReport(error=str(error))
-
-
 def encode_report(report: ServiceReport) -> dict[str, Value]:
     lost: dict[str, Value] = {}
     for n, (name, number, sender) in enumerate(report.lost):
@@ -118,11 +114,13 @@ def encode_report(report: ServiceReport) -> dict[str, Value]:
         **lost,
         "LostCount": report.lost_count,
         "SawEveryProcess": report.saw_every_process,
+        "HasLostEvidence": report.has_lost_evidence,
         "StartdIsShuttingDown": report.startd_is_shutting_down,
         "OomWasConfined": report.oom_was_confined,
         "Escaped": report.escaped,
         "OomKills": report.oom_kills,
         "OomCauses": " ".join(sorted(report.oom_limits)),
+        "LacksOomCause": report.lacks_oom_limit,
         "OomVictim": report.first_oom_victim,
         "MainIsOomVictim": report.main_is_oom_victim,
         "MainOomCause": report.main_oom_limit or "",
@@ -134,33 +132,38 @@ def encode_report(report: ServiceReport) -> dict[str, Value]:
 
 
 def _sender(reply: Ad, origin: str, description: str) -> Sender | None:
-    return Sender(Origin(reply.text(origin)), reply.text(description)) if origin in reply else None
+    whence = _ORIGINS.get(reply.text(origin))
+    return Sender(whence, reply.text(description)) if whence else None
 
 
 def _lost(reply: Ad) -> Iterator[LostProcess]:
     for n in itertools.takewhile(lambda n: f"LostName{n}" in reply, itertools.count()):
         sender = _sender(reply, f"LostOrigin{n}", f"LostSender{n}")
-        yield LostProcess(reply.text(f"LostName{n}"), reply.integer(f"LostSignal{n}") or 0, sender)
+        if sender or f"LostOrigin{n}" not in reply:  # No sender would mean a fault.
+            number = reply.integer(f"LostSignal{n}") or 0
+            yield LostProcess(reply.text(f"LostName{n}"), number, sender)
 
 
 def decode_report(reply: Ad) -> ServiceReport:
     daemon = reply.text("OomDaemon")
-    main_limit = OomLimit(reply.text("MainOomCause")) if reply.text("MainOomCause") else None
+    main_limit = _LIMITS.get(reply.text("MainOomCause"))
     # A service before version 0.3 tells that the main process was a victim only by that limit.
     is_victim = reply.flag("MainIsOomVictim") if "MainIsOomVictim" in reply else None
     return ServiceReport(
         blind_spots=reply.text("Blind"),
         sender=_sender(reply, "Origin", "Sender"),
         saw_every_process=reply.flag("SawEveryProcess"),
+        has_lost_evidence=reply.flag("HasLostEvidence"),
         lost=tuple(_lost(reply)),
         lost_count=reply.integer("LostCount") or 0,
         startd_is_shutting_down=reply.flag("StartdIsShuttingDown"),
         oom_was_confined=reply.flag("OomWasConfined"),
         oom_daemon=Sender(Origin.OOM_DAEMON, daemon) if daemon else None,
         oom_kills=reply.integer("OomKills") or 0,
-        oom_limits=frozenset(map(OomLimit, reply.text("OomCauses").split())),
+        oom_limits=frozenset(filter(None, map(_LIMITS.get, reply.text("OomCauses").split()))),
+        lacks_oom_limit=reply.flag("LacksOomCause"),
         first_oom_victim=reply.text("OomVictim"),
         main_is_oom_victim=True if main_limit else is_victim,
         main_oom_limit=main_limit,
-        escaped=reply.integer("Escaped") or 0,
+        escaped=reply.integer("Escaped"),
     )

@@ -12,6 +12,8 @@ from condor_hooks.agreements.attributes import RETRY_MEMORY
 from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.verdict.words import OomPolicy, StrEnum
 
+DEFAULT_UPDATE_INTERVAL_S = 40  # as in config.d/execute.conf
+
 
 class SignalTarget(StrEnum):
     AUTO = "auto"
@@ -34,6 +36,7 @@ class Settings(NamedTuple):
     stall_after_s: int = 900
     retry_memory_up_to_mb: int = 0
     avoid_node_for_s: int = 0
+    observations_folder: str = ""
     notes: tuple[str, ...] = ()  # on values that could not be used
 
 
@@ -116,6 +119,7 @@ def read_settings(context: JobContext) -> Settings:
     headroom_mb = reader.number("HeadroomMB", 0)
     default = Settings()
     stall_after_s = reader.number("StallAfter", default.stall_after_s)
+    folder = context.machine.text("CondorHooksObservationsFolder")
     if context.machine.flag("CondorHooksObserveOnly"):
         return Settings(
             supervise,
@@ -123,6 +127,7 @@ def read_settings(context: JobContext) -> Settings:
             signal_target=SignalTarget.MAIN,
             headroom_mb=headroom_mb,
             stall_after_s=stall_after_s,
+            observations_folder=folder,
         )
     return Settings(
         supervise,
@@ -138,5 +143,6 @@ def read_settings(context: JobContext) -> Settings:
         stall_after_s=stall_after_s,
         retry_memory_up_to_mb=_retry_cap_mb(context, reader),
         avoid_node_for_s=reader.number("AvoidNodeFor", default.avoid_node_for_s),
+        observations_folder=folder,
         notes=tuple(reader.notes),
     )

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from condor_hooks.checks.config import Config
 from condor_hooks.checks.finding import Finding, Status, ok, unknown, warning
 from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.checks.overrides import POLICY_MARK
+from condor_hooks.condor.config import Config
 
 _SHOWN = 4
 # The site's part of these can differ from one reading to the next, as with $RANDOM_INTEGER.

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from condor_hooks.agreements.settings import Settings
-from condor_hooks.checks.config import Config, Knob
 from condor_hooks.checks.finding import Finding, Status, or_else, warning
 from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.condor.ads import Ad, NotLiteral, literal
+from condor_hooks.condor.config import Config, Knob
 from condor_hooks.condor.tools import ToolError
 from condor_hooks.install import render
 
@@ -144,12 +144,12 @@ def _hold_comes_too_late(node: ExaminedNode) -> Iterator[Finding]:
     startd = node.startd
     wait = startd["CONDOR_HOOKS_POLICY_WAIT"].number
     wait = Settings().policy_wait_s if wait is None else wait
-    interval = startd["CONDOR_HOOKS_UPDATE_INTERVAL"].number or 0
-    needed = interval + (startd["POLLING_INTERVAL"].number or 0)
-    if wait <= needed and not node.observes_only:
+    needed = node.update_interval_s + (startd["POLLING_INTERVAL"].number or 0)
+    awaits_update = not node.has_service or startd["CONDOR_HOOKS_AWAIT_UPDATE"].is_true
+    if wait <= needed and awaits_update and not node.observes_only:
         yield warning(
             f"The supervisor waits {wait} s for a hold, but CONDOR_HOOKS_UPDATE_INTERVAL and "
-            f"POLLING_INTERVAL let one take {needed} s, so an OOM can end as exit code 137.",
+            f"POLLING_INTERVAL let one take {needed} s, so HTCondor's own can come in its place.",
             f"Set CONDOR_HOOKS_POLICY_WAIT = {2 * needed}, then run condor_reconfig.",
         )
 

@@ -5,23 +5,27 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
+from condor_hooks.agreements import attributes
 from condor_hooks.agreements.installation import Profile
-from condor_hooks.checks.config import Knob
 from condor_hooks.checks.finding import Finding, Status, critical, or_else, warning
 from condor_hooks.checks.node import ExaminedNode
+from condor_hooks.condor.config import Knob
 
-POLICY_MARK = "ChirpExitRun"  # every policy expression of ours reads it
+POLICY_MARK = "CondorHooksVerdictRun"  # every policy expression of ours reads it
 _POLICY = (
     ("PREEMPT", Status.CRITICAL, "no job is held or requeued on our verdict"),
     ("PREEMPT_VANILLA", Status.CRITICAL, "no vanilla job is held or requeued on our verdict"),
+    ("KILL", Status.WARNING, "a requeue can upload a killed run's files"),
+    ("KILL_VANILLA", Status.WARNING, "a requeue can upload a killed run's files"),
     ("WANT_HOLD", Status.CRITICAL, "a job that runs out of memory is requeued, not held"),
     ("WANT_HOLD_REASON", Status.WARNING, "a memory hold does not give our reason"),
     ("WANT_HOLD_SUBCODE", Status.WARNING, "a memory hold does not have subcode 102"),
     ("WANT_SUSPEND", Status.WARNING, "suspension can keep a dead job from its hold"),
     ("WANT_SUSPEND_VANILLA", Status.WARNING, "suspension can keep a dead job from its hold"),
+    ("SUSPEND", Status.WARNING, "a job without immediate updates is held late"),
+    ("SUSPEND_VANILLA", Status.WARNING, "a job without immediate updates is held late"),
     ("MAXJOBRETIREMENTTIME", Status.WARNING, "retirement or a drain can delay a hold"),
 )
-_OUR_CHIRP_ATTRIBUTES = 30
 
 
 def _move_it(knob: Knob, ours: Path) -> str:
@@ -96,15 +100,15 @@ def _starter(node: ExaminedNode) -> Iterator[Finding]:
             yield _replaced(Status.CRITICAL, limit, ours, no_room)
 
     interval = starter["STARTER_UPDATE_INTERVAL"]
-    wanted = starter["CONDOR_HOOKS_UPDATE_INTERVAL"].number or 0
-    soon_enough = interval.number is not None and interval.number <= wanted
+    wanted = node.update_interval_s
+    soon_enough = not wanted or (interval.number is not None and interval.number <= wanted)
     if interval.file != str(ours) and not soon_enough and not node.observes_only:
         yield _replaced(Status.WARNING, interval, ours, "a verdict can be too late for a hold")
     always = starter["STARTER_ALWAYS_HOLD_ON_OOM"]
     if always.file != str(ours) and always.is_true and not node.has_service:
         yield _replaced(Status.WARNING, always, ours, "the node's own OOM can hold a job")
     allowance = starter["CHIRP_DELAYED_UPDATE_MAX_ATTRS"]
-    if allowance.number is not None and allowance.number < _OUR_CHIRP_ATTRIBUTES:
+    if allowance.number is not None and allowance.number < len(attributes.TABLE):
         yield _replaced(Status.CRITICAL, allowance, ours, "part of each verdict is dropped")
 
 
@@ -137,7 +141,7 @@ def _start(node: ExaminedNode) -> list[Finding]:
         (is_set["STEP_BACK_FOR"], "CondorHooksSick", "CONDOR_HOOKS_STEP_BACK_FOR has no effect"),
         (
             startd["CONDOR_HOOKS_AVOID_NODE_FOR"].number,
-            "ChirpAvoidNodes",
+            attributes.AVOID_NODES,
             "a job that this node has failed can come straight back",
         ),
     )

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from condor_hooks.checks.config import Config
-from condor_hooks.checks.finding import Finding, critical, or_else, warning
+from condor_hooks.checks.finding import Finding, critical, ok, or_else, warning
 from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.condor import versions
+from condor_hooks.condor.config import Config
 
 _FIGURES = r"\b(MemoryUsage|ResidentSetSize|ProportionalSetSizeKb|ImageSize)(_RAW)?\b"
 _POLLED = re.compile(_FIGURES, re.IGNORECASE)
@@ -75,3 +75,21 @@ def _closed_chirp(node: ExaminedNode) -> Iterator[Finding]:
 
 def chirp(node: ExaminedNode) -> list[Finding]:
     return or_else(_closed_chirp(node), "Chirp can carry verdicts to the job ad.")
+
+
+def file_access(node: ExaminedNode) -> Iterator[Finding]:
+    knob = node.schedd["CONDOR_HOOKS_RETURN_OUTPUT"]
+    allows = (
+        f"{knob.name} gives jobs WantIOProxy, with which any node that runs a job can read, write "
+        "and delete its owner's files on this one. LIMIT_DIRECTORY_ACCESS only narrows that."
+    )
+    if knob.is_false or not knob.value:
+        yield ok("We give no job access to this node's files.")
+    elif knob.file != str(node.submit_file):
+        yield ok(f"As {knob.where} chooses, {allows}")
+    else:
+        yield warning(
+            f"By the default of an earlier release, {allows}",
+            f"Set {knob.name} in a file of your own: to false, or to true if a memory hold is to "
+            "return stdout and stderr. Then run condor_reconfig.",
+        )

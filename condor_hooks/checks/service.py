@@ -13,7 +13,7 @@ from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.condor.ads import Ad
 
 _DAEMON = "CONDOR_HOOKS_NODE"
-_RESTART = f"condor_off -daemon {_DAEMON}; condor_on -daemon {_DAEMON}"
+_RESTART = f"condor_off -daemon {_DAEMON}, and once it has exited, condor_on -daemon {_DAEMON}"
 _FIND_STUCK = "ps -eo pid,user,stat,wchan:30,comm | awk '$3 ~ /D/'"
 
 
@@ -54,6 +54,12 @@ def _problems(node: ExaminedNode) -> Iterator[Finding]:
             f"Verdicts say less, since the node service is partly blind: {health.text('Blind')}.",
             "Let root use tracefs, /dev/kmsg and ptrace(2), outside any container or kernel "
             f"lockdown; then: {_RESTART}",
+        )
+    if health.flag("GateIsStopped"):
+        yield warning(
+            "The service's process condor-exitgate has been stopped, and keeps jobs from ending "
+            "for the few seconds until it is replaced.",
+            "Find out what sends it SIGSTOP.",
         )
     if stuck := health.integer("UnkillableCount"):
         yield warning(

@@ -53,6 +53,7 @@ CHECKS: tuple[tuple[str, Callable[[ExaminedNode], bool], Check], ...] = (
     ("submit", lambda n: n.submits, setup.submit),
     ("submit-file", lambda n: n.has_submit_file, launchers.submit_file),
     ("submit-policy", lambda n: n.submits, policy.polled_on_submit),
+    ("file-access", lambda n: n.has_submit_file, policy.file_access),
     ("submit-overrides", lambda n: n.has_submit_file, overrides.submit),
     ("schedd", lambda n: n.has_submit_file, daemons.schedd),
 )

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from condor_hooks.agreements import attributes
 from condor_hooks.checks.finding import Finding, critical, ok, unknown, warning
 from condor_hooks.verdict.words import ExitClass
 
@@ -99,11 +100,16 @@ def _no_hold(fact: str, seen: Circumstances) -> Finding:
 
 
 def _verdict_miss(trial: Trial, ad: JobAd, seen: Circumstances) -> Finding | None:
-    job, isolation = trial.title, ad.get("ChirpIsolation", "")
-    if ad.get("ChirpExitRun") != ad.get("JobCurrentStartDate"):
+    job, isolation = trial.title, ad.get(attributes.ISOLATION, "")
+    if ad.get(attributes.RUN) != ad.get("JobCurrentStartDate"):
         if seen.supervise:
             cause = f"{job} has no verdict. CONDOR_HOOKS_SUPERVISE is {seen.supervise}."
             return unknown(cause, "Check as a --user whose jobs are supervised.")
+        if seen.observes_only and ad.get("HoldReasonCode") == _HTCONDORS_HOLD:
+            return ok(
+                f"{job} was held by HTCondor's own check, as it is while we only observe. That "
+                "hold drops our verdict until the submit node has `configure submit`."
+            )
         return critical(
             f"{job} has no verdict: it was not supervised, or chirp is closed to the wrapper.",
             "Repair what the other checks name, and look for condor-hooks in the node's syslog.",
@@ -111,10 +117,10 @@ def _verdict_miss(trial: Trial, ad: JobAd, seen: Circumstances) -> Finding | Non
     if trial == OOM and "cgroup=none" in isolation:
         cause = f"{job} had no cgroup of its own ({isolation}), so no OOM is verified here."
         return warning(cause, "Repair what the check `delegation` names.")
-    if ad.get("ChirpExitClass") != trial.exit_class:
+    if ad.get(attributes.CLASS) != trial.exit_class:
         return critical(
-            f"{job} is {ad.get('ChirpExitClass')}, not {trial.exit_class}: "
-            f"{ad.get('ChirpExitReason')}",
+            f"{job} is {ad.get(attributes.CLASS)}, not {trial.exit_class}: "
+            f"{ad.get(attributes.REASON)}",
             "If nothing else on the node explains that, report this bug in condor-hooks.",
         )
     return None
@@ -132,12 +138,12 @@ def _ending_miss(trial: Trial, ad: JobAd, seen: Circumstances) -> Finding | None
         return critical(f"{job} ended with the wrong status, {status}.", "Report this bug.")
     elif trial == EXIT and not seen.has_result:
         return critical(f"{job} completed without its output file.", "See the schedd's ShadowLog.")
-    elif trial == KILL and seen.has_service and not ad.get("ChirpKilledBy"):
+    elif trial == KILL and seen.has_service and not ad.get(attributes.KILLED_BY):
         return warning(
-            f"{job} does not name its killer: {ad.get('ChirpExitReason')}",
+            f"{job} does not name its killer: {ad.get(attributes.REASON)}",
             "Repair what the check `service` names.",
         )
-    if error := ad.get("ChirpSupervisorError"):
+    if error := ad.get(attributes.SUPERVISOR_ERROR):
         return warning(f"{job} had trouble on our side: {error}.", "See the node's syslog.")
     return None
 

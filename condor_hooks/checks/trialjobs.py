@@ -116,6 +116,8 @@ notification = never
 +CondorHooksTrial = "$(kind)"
 +OomPolicy = "hold"
 +RequeueOnExternalKill = false
++RetryMemory = false
++CondorHooksStarterHolds = false
 queue kind in ({" ".join(trial.kind for trial in TRIALS)})
 """
 

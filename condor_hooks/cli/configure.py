@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import json
+import textwrap
 from pathlib import Path
 from typing import Any, Callable
 
 import click
 
 from condor_hooks.errors import UserError
-from condor_hooks.install import apply, namespaces, profiles, render
+from condor_hooks.install import apply, namespaces, preview, profiles, render
 from condor_hooks.install.render import File
 from condor_hooks.install.site import Site
 
 CHANGED = 3  # 1 is an error, and 2 a mistake in the command line.
+_SHOWN_CHARACTERS = 200  # of a new value. The JSON has it whole.
 
 
 @click.group("configure")
@@ -39,7 +41,11 @@ def _shared_options(function: Callable[..., int]) -> Callable[..., int]:
         ),
         click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
         click.option("--undo", is_flag=True, help="Remove the configuration again."),
-        click.option("--dry-run", is_flag=True, help="Say what would change; change nothing."),
+        click.option(
+            "--dry-run",
+            is_flag=True,
+            help="Show the files and the knobs that would change; change nothing.",
+        ),
         click.option(
             "--dir",
             "folder",
@@ -73,6 +79,10 @@ class _Outcome:
                     apply.write(file)
                 self.facts["written"].append(str(file.path))
 
+    def preview(self, site: Site, path: Path, text: str | None) -> None:
+        if self._dry_run:
+            self.facts["knobs"] = preview.changed_knobs(site, path, text)
+
     def remove(self, path: Path) -> None:
         if path.exists():
             if not self._dry_run:
@@ -97,6 +107,10 @@ class _Outcome:
         wrote, removed = ("Would write", "Would remove") if self._dry_run else ("Wrote", "Removed")
         lines = [f"{wrote} {path}" for path in facts["written"]]
         lines += [f"{removed} {path}" for path in facts["removed"]]
+        for knob in facts.get("knobs", ()):
+            new = textwrap.shorten(knob["new"], _SHOWN_CHARACTERS) or "not set"
+            lines += [f"Would change {knob['name']}", f"  from {knob['old'] or 'not set'}"]
+            lines.append(f"  to   {new}")
         if not lines:
             lines = ["Nothing to change."]
         elif not self._dry_run:
@@ -154,6 +168,7 @@ def execute(
     folder = _folder(site, folder)
     outcome = _Outcome(dry_run)
     if undo:
+        outcome.preview(site, folder / render.EXECUTE_FILE, None)
         outcome.remove(folder / render.EXECUTE_FILE)
         if (home := render.launcher_home(folder)).exists():
             outcome.facts["notes"].append(f"Running jobs still use {home}; delete it after them.")
@@ -166,6 +181,7 @@ def execute(
     outcome.facts.update(namespace=pids.source, namespace_why=pids.why)
     recorded = pids.source if pids.is_recorded else ""
     *launchers, config = render.execute_files(site, choice, folder, recorded)
+    outcome.preview(site, config.path, config.text)
     if not dry_run:
         _try_wrapper(launchers, folder in site.config_dirs, outcome)
     with apply.unless_htcondor_rejects(config, site):
@@ -197,7 +213,7 @@ def _try_wrapper(launchers: list[File], is_live: bool, outcome: _Outcome) -> Non
 @command.command()
 @_shared_options
 def submit(folder: Path | None, dry_run: bool, undo: bool, as_json: bool, exit_code: bool) -> int:
-    """Turn on verdicts at evictions, output at memory holds, and automatic releases.
+    """Turn on verdicts at evictions and in event logs, and automatic releases.
 
     It also installs print formats for condor_q and condor_history, in the config folder's
     condor-hooks/.
@@ -207,17 +223,13 @@ def submit(folder: Path | None, dry_run: bool, undo: bool, as_json: bool, exit_c
       condor-hooks configure submit
       condor-hooks configure submit --undo
     """
-    folder = _folder(Site(), folder)
+    site = Site()
+    files = render.submit_files(_folder(site, folder))
     outcome = _Outcome(dry_run)
+    outcome.preview(site, files[-1].path, None if undo else files[-1].text)
     if undo:
-        for file in reversed(render.submit_files(folder)):
+        for file in reversed(files):
             outcome.remove(file.path)
     else:
-        outcome.write(render.submit_files(folder))
-        if outcome.facts["written"]:
-            outcome.facts["notes"].append(
-                "Unless CONDOR_HOOKS_RETURN_OUTPUT is false, new jobs get WantIOProxy, so that a "
-                "memory hold returns their stdout and stderr. That also lets a job reach its "
-                "owner's files on this node through chirp."
-            )
+        outcome.write(files)
     return outcome.show(as_json, exit_code)

@@ -13,7 +13,7 @@ from condor_hooks.condor.ads import harmless
 from condor_hooks.errors import UserError
 from condor_hooks.kernel.files import explain
 
-_COMMANDS = ("configure", "check", "run", "why", "report")
+_COMMANDS = ("configure", "check", "run", "why", "report", "replay")
 _REPORTING_LIBRARIES = ("htcondor2", "classad2", "pygal", "rich")
 
 

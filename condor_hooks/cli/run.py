@@ -11,8 +11,15 @@ from condor_hooks.supervisor import standalone
 @click.command("run", context_settings={"allow_interspersed_args": False})
 @click.option("--memory", metavar="SIZE", help="The memory limit: 2G, '2 GB' or 2048 (MB).")
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict's attributes as JSON.")
+@click.option(
+    "--save-observations",
+    "saved",
+    type=click.Path(dir_okay=False),
+    metavar="FILE",
+    help="Write what was seen to this file, for `replay`.",
+)
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
-def command(memory: str | None, as_json: bool, words: tuple[str, ...]) -> None:
+def command(memory: str | None, as_json: bool, saved: str | None, words: tuple[str, ...]) -> None:
     """Supervise a command without HTCondor; the verdict goes to stderr.
 
     Ends as the command did, or with 137 after an OOM. Memory is watched only in a cgroup that was
@@ -27,4 +34,4 @@ def command(memory: str | None, as_json: bool, words: tuple[str, ...]) -> None:
         limit_mb = None if memory is None else parse_megabytes(memory)
     except ValueError as error:
         raise click.UsageError(str(error)) from None
-    standalone.run(list(words), limit_mb, as_json)
+    standalone.run(list(words), limit_mb, as_json, saved)

@@ -11,6 +11,7 @@ from condor_hooks.condor import ads
 Relay = Callable[[Mapping[str, ads.Value], list[str]], None]
 
 REPLY_DEADLINE_S = 20.0
+_REFUSALS = (b"-1", b"-2", b"-8")  # chirp_protocol.h: no cookie, no right, no such request
 _NO_NETWORK = (errno.ENETUNREACH, errno.EADDRNOTAVAIL)  # the second for IPv6's loopback address
 
 
@@ -77,6 +78,18 @@ class Chirp:
         except (OSError, OverflowError, ValueError) as error:
             raise ChirpError(f"no answer on the starter's chirp port: {error}") from None
         return ads.Ad("\n".join(rows))
+
+    def shadow_is_away(self) -> bool:
+        """False also where that cannot be known, as without WantRemoteUpdates."""
+        try:
+            with self._connect() as connection:
+                asked = [f"cookie {self._address[2]}", "get_job_attr ProcId"]
+                reply = _converse(connection, asked)[1]
+        except socket.timeout:
+            return True  # The starter is waiting for it.
+        except (OSError, OverflowError, ChirpError):
+            return False
+        return reply.startswith(b"-") and reply not in _REFUSALS
 
     def write_file(self, path: str, chunks: Iterable[bytes]) -> None:
         """Replace a file on the submit node, from the job's Iwd. Needs WantIOProxy."""

@@ -6,6 +6,7 @@ from condor_hooks.condor.ads import Ad
 
 # Where HTCondor chose to end the run, as against losing it. The name counts in NumVacatesByReason.
 DELIBERATE = {
+    21: "StartdHeldJob",
     1000: "JobPolicyVacate",
     1001: "SystemPolicyVacate",
     1004: "UserVacateJob",
@@ -25,6 +26,12 @@ DELIBERATE = {
 
 
 def deliberate_count(job: Ad) -> int:
-    """Over all of the job's runs so far; 0 where the schedd is too old to count them."""
-    counts = Ad(job.expression("NumVacatesByReason").strip("[]").replace(";", "\n"))
+    """Over all of the job's runs so far. An older schedd counts only holds."""
+    tally = "NumVacatesByReason" if "NumVacatesByReason" in job else "NumHoldsByReason"
+    counts = Ad(job.expression(tally).strip("[]").replace(";", "\n"))
     return sum(counts.integer(name) or 0 for name in DELIBERATE.values())
+
+
+def was_deliberate(job: Ad) -> bool:
+    """Of the last run's end, until the next run starts."""
+    return job.integer("VacateReasonCode") in DELIBERATE

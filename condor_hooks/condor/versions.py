@@ -126,4 +126,10 @@ RETRIES_WITH_MORE_MEMORY = Behaviour(
     "submit_utils.cpp",
 )
 
+TRANSFORMS_AT_EVICTION = Behaviour(
+    "The schedd applies a job's `TransformOnEvict` when a run ends in a hold.",
+    (Span((25, 2, 1)),),
+    "Scheduler::jobExitCode",
+)
+
 BEHAVIOURS = tuple(row for row in list(globals().values()) if isinstance(row, Behaviour))

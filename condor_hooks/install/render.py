@@ -25,6 +25,10 @@ SYSTEM_LIBEXEC = Path("/usr/libexec")
 _PACKAGE = Path(condor_hooks.__file__).resolve().parent
 _DISTRIBUTIONS_PYTHON = "/usr/bin/python3"
 _PLAIN_PATH = re.compile(r"[\w/.+@:~-]+")
+_TRANSFORMS_NEWLINE = "\x1e"  # in a job attribute, which cannot hold a real one
+_RETURNS_OUTPUT = (
+    "\n  CONDOR_HOOKS_RETURN_OUTPUT = {}\n"  # Version 0.3 had true, which a site keeps.
+)
 _SERVICE_LAUNCHERS = {"node-service": "service.main", "relay": "service.relay"}
 
 
@@ -157,12 +161,17 @@ def execute_files(
         f"CONDOR_HOOKS_NAMESPACE = {namespace}\n"
         f"CONDOR_HOOKS_DIR = {_plain(home, 'the config folder')}\n"
     )
+    head += "CONDOR_HOOKS_NODE = $(CONDOR_HOOKS_DIR)/node-service\n" * choice.service
     launchers = [File(home / name, text, 0o755) for name, text in scripts.items()]
     return [*launchers, File(folder / EXECUTE_FILE, "\n".join([head, *parts]), 0o644)]
 
 
 def submit_files(folder: Path) -> list[File]:
-    text = _header("submit") + shipped("config.d/submit.conf").read_text()
+    text = shipped("config.d/submit.conf").read_text().replace("@NEXT_LINE@", _TRANSFORMS_NEWLINE)
+    earlier = folder / SUBMIT_FILE
+    if earlier.exists() and _RETURNS_OUTPUT.format("true") in earlier.read_text(errors="replace"):
+        text = text.replace(_RETURNS_OUTPUT.format("false"), _RETURNS_OUTPUT.format("true"))
+    text = f"{_header('submit')}## The package is in {_PACKAGE.parent}\n{text}"
     home = folder / LAUNCHER_FOLDER
     formats = [
         File(home / name, shipped(f"config.d/{name}").read_text(), 0o644)

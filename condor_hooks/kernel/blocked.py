@@ -52,3 +52,9 @@ def find_hung_mount(thread: int) -> str:
         mount.point for mount in table if mounts.is_within(os.path.normpath(path), mount.point)
     )
     return max(around, key=len, default="")
+
+
+def progress(thread: int) -> tuple[str, int]:
+    """Its counts of reads and writes, and how often it has been woken."""
+    transfers = files.read_or_empty(f"/proc/{thread}/task/{thread}/io")
+    return transfers, int(procfs.status(thread).get("voluntary_ctxt_switches", 0))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import os
+import signal
 import struct
+import time
 from collections.abc import Iterable
 from ctypes import c_ulong
 from typing import NamedTuple
@@ -41,6 +43,7 @@ _CAPABILITY_VERSION_3 = 0x20080522
 
 _SIGSET = struct.Struct("=Q120x")  # The kernel reads the first 64 bits of a sigset_t.
 _SIGNALFD_SIGINFO = struct.Struct("=I4xiII108x")  # signalfd(2)
+_SIGEVENT_BYTES = 64  # sigevent(7)
 
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -122,3 +125,19 @@ def read_signals(fd: int) -> list[SignalInfo]:
     except BlockingIOError:
         return []
     return [SignalInfo(*fields) for fields in _SIGNALFD_SIGINFO.iter_unpack(data)]
+
+
+class Watchdog:
+    """Has the kernel kill this process unless it calls `feed` in time. Unlike an alarm, or a
+    thread of our own, that also ends a process that has been stopped."""
+
+    def __init__(self, seconds: int) -> None:
+        self._timers = ctypes.CDLL("librt.so.1")  # Only from glibc 2.34 are they in libc.
+        self._timer = ctypes.c_void_p()
+        self._expiry = struct.pack("4l", 0, 0, seconds, 0)  # struct itimerspec
+        event = struct.pack("Pi", 0, signal.SIGKILL).ljust(_SIGEVENT_BYTES, b"\0")
+        self._timers.timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(self._timer))
+        self.feed()
+
+    def feed(self) -> None:
+        self._timers.timer_settime(self._timer, 0, self._expiry, None)

@@ -10,16 +10,16 @@ import selectors
 import signal
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from condor_hooks import __version__
 from condor_hooks.agreements import requests
 from condor_hooks.agreements.installation import Installation
+from condor_hooks.errors import describe_bug
 from condor_hooks.kernel import files, libc
 from condor_hooks.service.answering.handlers import Handlers
 from condor_hooks.service.answering.server import Server
-from condor_hooks.service.endings.exitgate import ExitGate
 from condor_hooks.service.endings.lostsupervisors import LostSupervisors
 from condor_hooks.service.endings.outcomes import Outcomes
 from condor_hooks.service.endings.reports import Reports
@@ -37,26 +37,28 @@ _REVIEW_S = 3.0  # An escape must be undone within 5 s.
 _SWEEP_S = 10.0
 _EVENT_BATCH_S = 0.05
 _RETRY_S = 0.05
+_LAST_WRITE_S = 5.0
 _LINGER_S = 20.0
+_HUNG_AFTER_S = 45  # condor_master restarts us when we die, but cannot tell that we hang.
 
 log = logging.getLogger(__name__)
 
 
 class Service:
     def __init__(self, installation: Installation, state: Path) -> None:
-        gate, tree = ExitGate(), CgroupTree()
+        self._watchdog = libc.Watchdog(_HUNG_AFTER_S)
+        self._selector = selectors.DefaultSelector()
+        tree = CgroupTree()
         self._watch = watch = KernelWatch()
         self._slots = slots = Slots(installation, state, tree, watch)
         reports = Reports(watch, tree.memory)
         self._sickness = sickness = Sickness(slots.startd.claim_of)
         self._outcomes = outcomes = Outcomes(slots.jobs, reports, sickness)
-        self._lost = lost = LostSupervisors(gate, slots.jobs, reports, outcomes, state)
+        self._lost = lost = LostSupervisors(self._selector, slots.jobs, reports, outcomes)
         self._chirp_relay = ChirpRelay()
         self._ad = MachineAd(slots, sickness, lambda: watch.blind_spots + lost.blind_spots)
         self._metrics = MetricsFile(installation.tools, self._figures)
         self._started_at = time.time()
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(gate.socket, selectors.EVENT_READ, lost.on_news_from_gate)
         answer = Handlers(slots, watch, reports, lost, self._chirp_relay, outcomes).answer
         self._server = Server(requests.SOCKET_PATH, self._selector, answer, self._ad.attach)
         self._listen_again_at: float | None = 0.0
@@ -72,6 +74,7 @@ class Service:
         }
         self._due = dict.fromkeys(self._chores, 0.0)
         self._stop_by: float | None = None
+        self._faults: set[str] = set()
 
     def stop(self, number: int, _frame: object) -> None:
         """SIGQUIT is a fast shutdown, in which the starters are about to kill their jobs."""
@@ -120,19 +123,29 @@ class Service:
         if self._server.owes_answers:
             wake = min(wake, now + _RETRY_S)
         for key, _ in self._selector.select(max(0.0, wake - now)):
-            key.data()
+            self._do(key.data)
         self._server.attend()
         for chore, interval in self._chores.items():
             if time.monotonic() >= self._due[chore]:
                 self._due[chore] = time.monotonic() + interval
-                chore()
-        self._ad.send_news()
+                self._do(chore)
+        self._do(self._ad.send_news)
+        self._watchdog.feed()
+
+    def _do(self, task: Callable[[], object]) -> None:
+        """One task's fault must not cost every job its witness. Each place is logged once."""
+        try:
+            task()
+        except Exception as bug:
+            if (place := describe_bug(bug).rpartition(" at ")[2]) not in self._faults:
+                self._faults.add(place)
+                log.exception("a task failed, and the service goes on")
 
     def run(self) -> None:
         try:
             while not self._is_done():
                 self._turn()
-            self._metrics.write()
+            self._metrics.write(wait_s=_LAST_WRITE_S)
         finally:
             with_threads = self._lost, self._chirp_relay, self._slots, self._sickness
             for part in self._server, self._watch, *with_threads:

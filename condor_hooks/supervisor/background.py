@@ -1,14 +1,20 @@
-"""Calls that can wait for the starter or the service, kept off the loop that forwards signals."""
+"""Work that can wait for another program or a file system, kept off the loop that forwards signals.
+
+Call none of this before the job's fork.
+"""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
+from typing import Generic, TypeVar
+
+_Result = TypeVar("_Result")
 
 
 def start_thread(body: Callable[[], object]) -> threading.Thread | None:
-    """None if the user is at its limit of processes. Call it only after the job's fork."""
+    """None if the user is at its limit of processes."""
     thread = threading.Thread(target=body, daemon=True)
     try:
         thread.start()
@@ -17,20 +23,40 @@ def start_thread(body: Callable[[], object]) -> threading.Thread | None:
     return thread
 
 
+class Look(Generic[_Result]):
+    """A look that may never return. While one hangs, no other is begun."""
+
+    def __init__(self, look: Callable[[], _Result]) -> None:
+        self._look = look
+        self._thread: threading.Thread | None = None
+        self._results: list[_Result] = []
+
+    def __call__(self, patience_s: float = 1.0) -> _Result | None:
+        """A result that comes late is given by the next call."""
+        if not self._results and not (self._thread and self._thread.is_alive()):
+            self._thread = start_thread(self._take)
+            self._thread.join(patience_s) if self._thread else self._take()
+        return self._results.pop() if self._results else None
+
+    def _take(self) -> None:
+        self._results.append(self._look())
+
+
 class Background:
     """The calls run in order, in one thread. Without a thread they wait for the job's end."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_bug: Callable[[Exception], None]) -> None:
+        self._on_bug = on_bug
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._failure: Exception | None = None
+        self._is_cancelled = False
         self._thread = start_thread(self._work)
 
     def _work(self) -> None:
-        while call := self._calls.get():
+        while (call := self._calls.get()) and not self._is_cancelled:
             try:
                 call()
-            except Exception as error:
-                self._failure = self._failure or error
+            except Exception as bug:
+                self._on_bug(bug)
 
     @property
     def is_behind(self) -> bool:
@@ -39,12 +65,9 @@ class Background:
     def do(self, call: Callable[[], object]) -> None:
         self._calls.put(call)
 
-    def finish(self) -> None:
-        """Wait for every call, and raise the first error that one had."""
+    def finish(self, patience_s: float) -> bool:
+        """Returns whether every call was done in time. The rest are dropped."""
         self._calls.put(None)
-        if self._thread:
-            self._thread.join()
-        else:
-            self._work()
-        if self._failure:
-            raise self._failure
+        self._thread.join(patience_s) if self._thread else self._work()
+        self._is_cancelled = True
+        return not (self._thread and self._thread.is_alive())

@@ -5,12 +5,17 @@ from __future__ import annotations
 import os
 import resource
 import signal
+import time
 from contextlib import suppress
 from typing import NoReturn
 
 from condor_hooks.agreements import requests
 from condor_hooks.isolation.job import Job
 from condor_hooks.kernel import libc, signals
+from condor_hooks.kernel.forks import fork
+from condor_hooks.verdict.observations import Slot
+
+_STARTER_LOOKS_WITHIN_S = 60
 
 
 def hand_over_core_file(job: Job) -> None:
@@ -43,6 +48,15 @@ def die_by_sigkill() -> NoReturn:
     resource.setrlimit(resource.RLIMIT_CPU, (1, 1))
     while True:
         pass
+
+
+def fill_slot(slot: Slot) -> None:
+    """Without STARTER_ALWAYS_HOLD_ON_OOM, the starter holds only a job that it finds at 90% of the
+    slot's memory, and requeues any other without end. It looks once we are dead, and the job's
+    memory is long free. So a child keeps what the job had, until the starter kills it."""
+    with suppress(OSError):
+        os.posix_fallocate(os.memfd_create("condor-hooks"), 0, (slot.limit_mb or 0) << 20)
+        fork(lambda: time.sleep(_STARTER_LOOKS_WITHIN_S))
 
 
 def make_starter_give_up(error_file: str, why: str) -> None:

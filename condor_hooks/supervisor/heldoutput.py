@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from condor_hooks.agreements.jobcontext import JobContext
+from condor_hooks.condor.ads import Ad
 from condor_hooks.condor.chirp import ChirpError
 
 MOST_BYTES = 10 << 20  # of each stream. The starter does nothing else while it passes them on.
@@ -29,10 +30,12 @@ def _tail(file: BinaryIO) -> Iterator[bytes]:
         yield os.pread(file.fileno(), min(_CHUNK_BYTES, size - at), at)
 
 
+def is_possible(job: Ad) -> bool:
+    return job.flag("WantIOProxy") and "OutputDestination" not in job
+
+
 def send_back(context: JobContext) -> None:
     job = context.job
-    if not job.flag("WantIOProxy") or "OutputDestination" in job:
-        return
     streams = {
         job.text(stream): stream
         for stream in ("Out", "Err")

@@ -1,26 +1,27 @@
-"""The observations that do not come from the supervision loop, since they can take time."""
+"""Gathering what `decide` and `plan` need, apart from the supervision loop's own report."""
 
 from __future__ import annotations
 
 import os
 
+from condor_hooks.agreements import attributes, runs
 from condor_hooks.agreements.jobcontext import JobContext
-from condor_hooks.agreements.settings import Settings
+from condor_hooks.agreements.settings import DEFAULT_UPDATE_INTERVAL_S, Settings
+from condor_hooks.condor import versions
 from condor_hooks.isolation.job import Job
-from condor_hooks.supervisor import poolreport, stopreport
-from condor_hooks.supervisor.background import start_thread
-from condor_hooks.supervisor.diskwatch import DiskWatch
+from condor_hooks.supervisor import heldoutput, parallel, pool, stopreport
 from condor_hooks.supervisor.servicelink import ServiceLink
-from condor_hooks.supervisor.stallwatch import StallWatch
-from condor_hooks.verdict.observations import (
-    Observations,
-    PoolReport,
-    ServiceReport,
-    Slot,
-    Stall,
-    StopReport,
-    SupervisorReport,
-)
+from condor_hooks.supervisor.starter import Starter
+from condor_hooks.verdict.decide import Verdict
+from condor_hooks.verdict.observations import Observations, Policy, Slot, SupervisorReport, Usage
+from condor_hooks.verdict.plan import Means
+from condor_hooks.verdict.replay import Case
+from condor_hooks.verdict.words import Action, ExitClass
+
+_INTERVAL, _AWAITS, _ALWAYS_HOLDS = _KNOBS = (
+    "MY.CondorHooksUpdateInterval", "MY.CondorHooksAwaitUpdate", "MY.CondorHooksStarterHoldsOnOom",
+)  # fmt: skip
+_HOLDS_FROM_SHARE = 0.9  # of the slot's memory: see `ending.fill_slot`
 
 
 def _slot(context: JobContext, job: Job) -> Slot:
@@ -39,42 +40,97 @@ def _lacks_output_file(context: JobContext) -> bool:
 
 
 class Observer:
+    """Each `ask_` method can take time, and adds to what is known."""
+
     def __init__(
-        self, context: JobContext, settings: Settings, service: ServiceLink, job: Job
+        self,
+        context: JobContext,
+        settings: Settings,
+        service: ServiceLink,
+        starter: Starter,
+        job: Job,
     ) -> None:
         self._context = context
         self._service = service
-        self._slot = _slot(context, job)
-        self._disk = DiskWatch(context.sandbox)
-        self._stalls = StallWatch(job.processes, settings.stall_after_s)
-        self._stall: Stall | None = None
-        self._service_report: ServiceReport | None = None
-        self._stop_report: StopReport | None = None
-        self._pool_report: PoolReport | None = None
+        self.history = runs.earlier_runs(context.job, context.machine)
+        self._seen = Observations(slot=_slot(context, job))
+        is_nested = not context.installation.is_managed
+        self._policy = Policy(
+            on_oom=settings.oom_policy,
+            requeue_on_kill=settings.requeue_on_kill,
+            observe_only=settings.observe_only,
+            starter_holds_any_oom=is_nested and context.has(versions.HOLDS_ON_ANY_OOM_KILL),
+            checkpoint_status=starter.checkpoint_status,
+            checkpoint_needs_signal=not context.job.flag("WantFTOnCheckpoint"),
+            notes=settings.notes,
+            retry_memory_up_to_mb=settings.retry_memory_up_to_mb,
+            avoids_nodes=settings.avoid_node_for_s > 0,
+            parallel_node=context.parallel_node,
+        )
+        self.means = Means(
+            has_immediate_updates=context.can_update_now,
+            has_service=context.installation.has_service,
+            policy_wait_s=settings.policy_wait_s,
+            lease_s=context.job.integer("JobLeaseDuration") or Means().lease_s,
+            startd_kills="CondorHooksUpdateInterval"
+            in context.machine,  # Both came in one release.
+            can_return_output=heldoutput.is_possible(context.job),
+            uploads_at_eviction=context.job.text("WhenToTransferOutput") == "ON_EXIT_OR_EVICT",
+            parallel_node=context.parallel_node,
+        )
 
-    def start_watching(self) -> None:
-        start_thread(self._disk.run)
-        start_thread(self._stalls.run)
+    def verdict(self, report: SupervisorReport, usage: Usage) -> Verdict:
+        return self.case(report, usage).verdict()
+
+    def case(self, report: SupervisorReport, usage: Usage) -> Case:
+        seen = self._seen._replace(supervisor=report, usage=usage)
+        return Case(seen, self._policy, self.history, self.means)
+
+    def forgo_retries(self) -> None:
+        """Where chirp is closed, the job would run again with the same request, without end."""
+        self._policy = self._policy._replace(retry_memory_up_to_mb=0)
 
     def ask_service(self, report: SupervisorReport) -> None:
-        self._service_report = self._service.report_on(report)
+        found = self._service.report_on(report)
+        self._seen = self._seen._replace(service=found)
 
     def ask_why_stopped(self) -> None:
-        self._stop_report = stopreport.look_up(self._context)
+        found = stopreport.look_up(self._context)
+        self._seen = self._seen._replace(stop=found)
 
-    def ask_collector(self) -> None:
-        self._pool_report = poolreport.look_up(self._context)
+    def ask_other_nodes(self) -> None:
+        if self._context.parallel_node is not None:
+            other = parallel.verdict_so_far(self._context)
+            self.means = self.means._replace(
+                other_nodes_class=other.text(attributes.CLASS),
+                other_node_acts=other.text(attributes.ACTION) in (Action.HOLD, Action.REQUEUE),
+            )
 
-    def observations(self, report: SupervisorReport) -> Observations:
-        if self._stop_report is None and report.is_running:
-            self._stall = self._stalls.stall  # The signal that stops a job can end its stall.
-        return Observations(
-            supervisor=report,
-            service=self._service_report,
-            slot=self._slot,
-            full_disk=self._disk.report(),
-            stall=self._stall,
-            stop=self._stop_report,
-            lacks_output_file=not report.is_running and _lacks_output_file(self._context),
-            pool=self._pool_report,
+    def ask_about_next_run(self, verdict: Verdict) -> None:
+        self._seen = self._seen._replace(pool=pool.slots_for(verdict, self._context))
+
+    def ask_for_means(self, verdict: Verdict) -> None:
+        """Of ending the run. Only a hold or a requeue needs those that cost a process."""
+        context = self._context
+        self.means = self.means._replace(lacks_output_file=_lacks_output_file(context))
+        if verdict.action is Action.NONE:
+            return
+        knobs, slot = context.values(_KNOBS), self._seen.slot
+        always_holds = knobs[_ALWAYS_HOLDS] is True and not self._policy.starter_holds_any_oom
+        can_fill = (slot.limit_mb or 0) >= _HOLDS_FROM_SHARE * (slot.memory_mb or 0)
+        checks_oom = (
+            not context.installation.is_managed
+            and verdict.findings.memory.slot_has_oom_kills
+            and (always_holds or can_fill)
+        )
+        is_memory_hold = (verdict.exit_class, verdict.action) == (ExitClass.OUT_OF_MEMORY, "hold")
+        interval = knobs[_INTERVAL]
+        self.means = self.means._replace(
+            update_interval_s=interval if isinstance(interval, int) else DEFAULT_UPDATE_INTERVAL_S,
+            awaits_update=knobs[_AWAITS] is True,
+            starter_checks_oom=checks_oom,
+            starter_needs_full_slot=not always_holds,
+            expected_hold_code=pool.expected_hold_code(context)
+            if checks_oom and is_memory_hold
+            else None,
         )

@@ -14,13 +14,24 @@ from condor_hooks.condor.ads import harmless
 from condor_hooks.isolation import jobcgroup, userns
 from condor_hooks.isolation.inheritance import Inheritance
 from condor_hooks.isolation.job import Job, Plan
-from condor_hooks.kernel import libc
+from condor_hooks.kernel import files, libc
 from condor_hooks.supervisor import ending
 from condor_hooks.supervisor.parents import Parent
+from condor_hooks.supervisor.sampler import Sampler
 from condor_hooks.supervisor.supervision import Supervision
-from condor_hooks.verdict.decide import Verdict, decide
+from condor_hooks.verdict import replay
+from condor_hooks.verdict.decide import Verdict
 from condor_hooks.verdict.history import History
 from condor_hooks.verdict.observations import Observations, Policy, Slot
+from condor_hooks.verdict.plan import Means
+
+_LONG_S = 60  # Somebody is watching a command, and gives up sooner than on a job.
+_ABOUT_THE_QUEUE = (
+    attributes.ACTION,
+    attributes.ACCOUNT,
+    attributes.HOLD_SUBCODE,
+    attributes.HISTORY,
+)
 
 
 def _plan(command: list[str], limit_mb: int | None) -> Plan:
@@ -38,11 +49,12 @@ def _plan(command: list[str], limit_mb: int | None) -> Plan:
 def _summary(verdict: Verdict, job: Job, limit_mb: int | None, as_json: bool) -> str:
     isolation = job.isolation("nested")
     if as_json:
-        values = {**attributes.of_verdict(verdict), "ChirpIsolation": isolation}
-        for about_the_queue in ("ChirpExitAction", "ChirpHoldSubCode", "ChirpExitHistory"):
-            del values[about_the_queue]
+        values = {**attributes.of_verdict(verdict), attributes.ISOLATION: isolation}
+        for name in _ABOUT_THE_QUEUE:
+            del values[name]
         return json.dumps(values) + "\n"
-    lines = [f"{verdict.exit_class}: {verdict.reason}", *verdict.findings.supervisor.unkillable]
+    unkillable = verdict.findings.supervisor.unkillable or ()
+    lines = [f"{verdict.exit_class}: {verdict.reason}", *unkillable]
     if job.cgroup:
         peak = "not measured" if verdict.peak_mb is None else f"{verdict.peak_mb} MB"
         lines.append(f"peak memory {peak}; {isolation}")
@@ -52,17 +64,33 @@ def _summary(verdict: Verdict, job: Job, limit_mb: int | None, as_json: bool) ->
     return "".join(f"condor-hooks: {harmless(line)}\n" for line in lines)
 
 
-def run(command: list[str], limit_mb: int | None, as_json: bool) -> NoReturn:
+def _save(case: replay.Case, path: str) -> None:
+    """A failure must not change the command's status."""
+    try:
+        with open(path, "w") as file:
+            file.write(replay.to_json(case))
+    except OSError as error:
+        with suppress(OSError):
+            os.write(2, f"condor-hooks: not saved: {harmless(files.explain(error))}\n".encode())
+
+
+def run(command: list[str], limit_mb: int | None, as_json: bool, saved: str | None) -> NoReturn:
     inherited = Inheritance(under_starter=False)
     libc.retitle("condor-hooks", "condor-hooks run")
     job = Job(_plan(command, limit_mb), inherited)
     job.start()
     inherited.let_go_of_files(keep=(2,))
+    sampler = Sampler(job, ".", _LONG_S)
+    sampler.start()
     supervision = Supervision(job, Settings(), Parent())
     for _ in supervision.follow_job():
         pass  # There is no queue to tell.
-    seen = Observations(supervision.report(), slot=Slot(limit_mb=limit_mb if job.cgroup else None))
-    verdict = decide(seen, Policy(has_queue=False), History())
+    slot = Slot(limit_mb=limit_mb if job.cgroup else None)
+    seen = Observations(supervision.report(), usage=sampler.finish(), slot=slot)
+    case = replay.Case(seen, Policy(has_queue=False), History(), Means())
+    verdict = case.verdict()
+    if saved:
+        _save(case, saved)
     with suppress(OSError):  # Nobody is listening.
         os.write(2, _summary(verdict, job, limit_mb, as_json).encode())
     if job.cgroup:

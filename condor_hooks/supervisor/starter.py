@@ -76,18 +76,6 @@ class Starter(Parent):
             return meaning is Meaning.STOP or may_be_stop
         return self.is_gone()
 
-    def holds_on_oom(self) -> bool:
-        """Whether HTCondor's own check always holds. Otherwise it may requeue without end."""
-        knob = "MY.CondorHooksStarterHoldsOnOom"
-        return (
-            not self._context.installation.is_managed and self._context.values([knob])[knob] is True
-        )
-
-    def updates_soon(self) -> bool:
-        """Whether a hold or a requeue is to wait for the starter's next periodic update."""
-        knob = "MY.CondorHooksAwaitUpdate"
-        return self._context.values([knob])[knob] is True
-
     def grace_s(self) -> float | None:
         if not self._has_asked_for_grace:
             self._has_asked_for_grace = True

@@ -7,7 +7,6 @@ import re
 import time
 from contextlib import suppress
 
-from condor_hooks.agreements import attributes
 from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.condor.ads import Ad, unparse
 from condor_hooks.condor.chirp import ChirpError
@@ -21,7 +20,7 @@ _CLOCK_SLACK_S = 3  # HTCondor counts whole seconds, and on another machine.
 
 
 def _from_shadow(context: JobContext) -> Ad:
-    if attributes.can_update_now(context.job):
+    if context.can_update_now:
         with suppress(ChirpError):
             return context.chirp.get_from_shadow("HoldReasonCode", "RemoveReason")
     return Ad()

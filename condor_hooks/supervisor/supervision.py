@@ -1,4 +1,4 @@
-"""The loop from the job's start to its end: take a signal, forward it, reap, look at the memory.
+"""The loop from the job's start to its end: take a signal, forward it, reap, count OOM kills.
 
 Nothing here waits for another program. It tells its caller of events, and calls nobody back.
 """
@@ -19,7 +19,7 @@ from condor_hooks.isolation.job import Job, explain_exec_error
 from condor_hooks.kernel import libc, procfs
 from condor_hooks.supervisor import leftovers
 from condor_hooks.supervisor.forwarding import Forwarding
-from condor_hooks.supervisor.memorywatch import MemoryWatch
+from condor_hooks.supervisor.oomwatch import OomWatch
 from condor_hooks.supervisor.parents import Meaning, Parent
 from condor_hooks.verdict.findings import oom_ends_job
 from condor_hooks.verdict.observations import Sender, SupervisorReport
@@ -53,13 +53,12 @@ class _Signaller(NamedTuple):
 
 
 class Supervision:
-    def __init__(self, job: Job, settings: Settings, parent: Parent, timeline: str = "") -> None:
-        """`timeline` is the memory's from before a self-checkpoint."""
+    def __init__(self, job: Job, settings: Settings, parent: Parent) -> None:
         self._job = job
         self._settings = settings
         self._parent = parent
         survives_oom = settings.oom_policy is OomPolicy.CONTINUE
-        self._memory = MemoryWatch(job.cgroup, survives_oom, timeline) if job.cgroup else None
+        self._memory = OomWatch(job.cgroup, survives_oom) if job.cgroup else None
         self._signals = libc.signalfd(signal.valid_signals() - parent.unwatched_signals)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, parent.unwatched_signals)
         self._events: list[Event] = []
@@ -76,8 +75,8 @@ class Supervision:
         self._was_told_of_oom_daemon = False
         self._is_killing = False
         self._wait_status: int | None = None
-        self._strays: tuple[str, ...] = ()
-        self._unkillable: tuple[str, ...] = ()
+        self._strays: tuple[str, ...] | None = None
+        self._unkillable: tuple[str, ...] | None = None
 
     def follow_job(self) -> Iterator[Event]:
         """Ends when none of the job's processes is left, or only unkillable ones."""

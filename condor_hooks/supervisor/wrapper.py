@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NoReturn
 
-from condor_hooks.agreements import attributes
+from condor_hooks.agreements import attributes, runs
 from condor_hooks.agreements.installation import Installation
 from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.agreements.settings import Settings, read_settings
@@ -100,8 +100,7 @@ class Wrapper:
 
     def _usable(self, settings: Settings) -> Settings:
         """An older starter holds the job after any OOM kill, whatever its OomPolicy."""
-        version = versions.parse_version(self._context.machine.text("CondorVersion"))
-        is_overruled = versions.HOLDS_ON_ANY_OOM_KILL.applies_to(version)
+        is_overruled = self._context.has(versions.HOLDS_ON_ANY_OOM_KILL)
         if (
             settings.oom_policy is OomPolicy.HOLD
             or self._installation.is_managed
@@ -115,7 +114,7 @@ class Wrapper:
         return settings._replace(oom_policy=OomPolicy.HOLD, notes=(*settings.notes, note))
 
     def _plan(self, command: list[str]) -> Plan:
-        history = attributes.earlier_runs(self._context.job, self._context.machine)
+        history = runs.earlier_runs(self._context.job, self._context.machine)
         may_refuse = history.in_a_row(ExitClass.UNKNOWN) < rules.MAX_REQUEUES
         required = self._settings.require_isolation and may_refuse
         plan = Plan(
@@ -183,7 +182,9 @@ class Wrapper:
         why = "not started" if report.refusal else "not supervised"
         job = Job(Plan([], no_cgroup_because=why, no_namespace_because=why), self._inherited)
         run = Run(self._context, self._settings, self._service, job)
-        return self._is_main_job and run.conclude_unstarted(report)
+        if self._is_main_job:
+            run.conclude(report)
+        return run.was_taken_away
 
     def _release_cgroup(self) -> None:
         if self._job and self._job.cgroup:
@@ -200,7 +201,7 @@ class Wrapper:
         error = f"supervisor failed: {describe_bug(bug)}"
         self._context.warn(error)
         with suppress(ChirpError):
-            self._context.chirp.set_delayed({"ChirpSupervisorError": error})
+            self._context.chirp.set_delayed({attributes.SUPERVISOR_ERROR: error})
         if self._job and self._job.pid:
             return ending.forward_signals_until_exit(self._job)
         self._release_cgroup()

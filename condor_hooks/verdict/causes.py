@@ -1,63 +1,206 @@
-"""The rules for ChirpExitCause."""
+"""The table of causes: for each word of ChirpExitCause its rule, its sentence and its next step.
+
+The reason, `why`, `report` and the metrics all read this table, and the reference is tested
+against it.
+"""
 
 from __future__ import annotations
 
+import math
 import signal
+from collections.abc import Callable
+from typing import NamedTuple
 
 from condor_hooks.verdict.findings import Findings
-from condor_hooks.verdict.words import ExitCause, ExitClass
+from condor_hooks.verdict.hints import ILLEGAL_INSTRUCTION_ADVICE
+from condor_hooks.verdict.observations import StopReport
+from condor_hooks.verdict.troubles import DISK_FULL, STALLED, STARVED, Trouble
+from condor_hooks.verdict.words import ExitClass, NextStep
 
 _DURATION_HOLD_CODES = (46, 47)  # JobDurationExceeded and JobExecuteExceeded
-_DISK_EXPLAINS_FOR_S = 60  # A job needs time to clean up and fail.
-_FAULTS: dict[int | None, ExitCause] = {
-    signal.SIGILL: ExitCause.ILLEGAL_INSTRUCTION,
-    signal.SIGSEGV: ExitCause.SEGFAULT,
-    signal.SIGBUS: ExitCause.BUS_ERROR,
-    signal.SIGABRT: ExitCause.ABORT,
-    signal.SIGFPE: ExitCause.ARITHMETIC_FAULT,
+_EXPLAINS_FOR_S = 60  # A job needs time to clean up and fail.
+
+# {mb} is ChirpMemorySuggestedMB, or for a retry the size that it gets.
+ADVICE = {
+    NextStep.NONE: "",
+    NextStep.MORE_MEMORY: "Ask for {mb} MB next time.",
+    NextStep.LESS_MEMORY: "It stays held, since no slot in the pool has {mb} MB.",
+    NextStep.AWAIT_RETRY: "It runs again by itself, with {mb} MB.",
+    NextStep.MORE_DISK: "Raise request_disk.",
+    NextStep.MORE_TIME: "Ask for more run time, or give it less to do.",
+    NextStep.TELL_ADMINISTRATOR: "Tell the node's administrator.",
+    NextStep.ASK_ADMINISTRATOR: "Ask the node's administrator about it.",
+    NextStep.READ_STDERR: "Look at its stderr and core file.",
+    NextStep.READ_EVENT_LOG: "The job's event log says why.",
+    NextStep.REBUILD: ILLEGAL_INSTRUCTION_ADVICE,
+    NextStep.END_CHILDREN: "Make the job wait for them or stop them.",
+    NextStep.REPAIR_EXECUTABLE: "Check the executable.",
 }
-# The node ends these runs for reasons of its own, whatever state the job is in.
-_NODES_CHOICE = (ExitCause.SHUTDOWN, ExitCause.DRAINED, ExitCause.PREEMPTED)
 
 
-def why_stopped(f: Findings) -> ExitCause | None:
-    """condor_rm, condor_hold and condor_vacate_job all reach the node as the same request."""
+class Ending(NamedTuple):
+    """What a rule is given."""
+
+    exit_class: ExitClass
+    f: Findings
+    fatal_signal: int | None
+
+    @property
+    def has_failed(self) -> bool:
+        """By itself, as against being stopped or killed."""
+        has_failing_code = self.f.exit_code and self.exit_class in _BY_ITSELF
+        return bool(has_failing_code) or self.exit_class is ExitClass.CRASHED
+
+    def was_in(self, kind: str) -> Trouble | None:
+        """The trouble of this kind, if it lasted until about the job's end."""
+        trouble, end = self.f.troubles.get(kind), self.f.usage.sampled_at or 0
+        return trouble if trouble and end - trouble.until <= _EXPLAINS_FOR_S else None
+
+
+_BY_ITSELF = (ExitClass.EXITED, ExitClass.STRAY_PROCESSES)
+_Rule = Callable[[Ending], object]
+
+
+class Cause(NamedTuple):
+    """In a sentence, {since}, {detail} and {amount} are those of the row's trouble."""
+
+    word: str
+    fits: _Rule
+    sentence: str  # Where this is empty, the sentence of the class has said it.
+    next_step: NextStep
+    trouble: str = ""  # Its sentence is then said of any job in that trouble, whatever its end.
+    applies: _Rule = bool  # where several rows share a trouble
+
+
+def _stopped(is_so: Callable[[Findings], object]) -> _Rule:
+    return lambda e: e.exit_class is ExitClass.EVICTED and is_so(e.f)
+
+
+def _by_startd(is_so: Callable[[Findings], object]) -> _Rule:
+    def is_schedds_doing(stop: StopReport) -> bool:
+        return bool(stop.hold_code or stop.is_removed or stop.schedd_has_asked)
+
+    return _stopped(lambda f: is_so(f) and not is_schedds_doing(f.stop))
+
+
+def _is_out_of_time(f: Findings) -> bool:
     stop = f.stop
-    if stop.hold_code in _DURATION_HOLD_CODES:
-        return ExitCause.RUNTIME_LIMIT
-    if stop.hold_code or stop.is_removed:
-        return ExitCause.HELD if stop.hold_code else ExitCause.REMOVED
-    if stop.schedd_has_asked:
-        return (
-            ExitCause.RUNTIME_LIMIT if stop.is_past_allowed_duration else ExitCause.SCHEDD_REQUEST
-        )
-    if f.service.startd_is_shutting_down:
-        return ExitCause.SHUTDOWN
-    if stop.schedd_has_asked is False:
-        return ExitCause.DRAINED if stop.is_draining else ExitCause.PREEMPTED
-    return ExitCause.RUNTIME_LIMIT if stop.is_past_allowed_duration else None
+    is_unexplained = not (stop.hold_code or stop.is_removed)
+    return stop.hold_code in _DURATION_HOLD_CODES or (
+        is_unexplained and stop.is_past_allowed_duration
+    )
 
 
-def _why_slow(f: Findings) -> ExitCause | None:
-    if f.stall:
-        return ExitCause.HUNG_MOUNT if f.stall.waits_on.startswith("/") else ExitCause.STALLED
-    return ExitCause.MEMORY_STARVED if f.stall_percent else None
+def _node_was_short(is_so: Callable[[Findings], object]) -> _Rule:
+    return lambda e: e.exit_class is ExitClass.NODE_OUT_OF_MEMORY and is_so(e.f)
 
 
-def exit_cause(exit_class: ExitClass, f: Findings, fatal_signal: int | None) -> ExitCause | None:
-    if exit_class is ExitClass.NODE_OUT_OF_MEMORY:
-        confined = ExitCause.CPUSET_OOM if f.service.oom_was_confined else None
-        return ExitCause.OOM_DAEMON if f.oom.daemon else confined
-    if exit_class is ExitClass.EVICTED:
-        stopped = why_stopped(f)
-        return stopped if stopped in _NODES_CHOICE else _why_slow(f) or stopped
-    if exit_class is ExitClass.EXTERNAL_KILL:
-        return _why_slow(f)
-    has_crashed = exit_class is ExitClass.CRASHED
-    if not has_crashed and not (f.exit_code and exit_class is not ExitClass.OUT_OF_MEMORY):
-        return None
-    fault = _FAULTS.get(fatal_signal) if has_crashed else None
-    was_full = f.full_disk and f.full_disk.seconds_ago <= _DISK_EXPLAINS_FOR_S
-    if was_full and fault is not ExitCause.ILLEGAL_INSTRUCTION:
-        return ExitCause.DISK_FULL
-    return fault or _why_slow(f)
+def _crashed_of(number: int) -> _Rule:
+    return lambda e: e.exit_class is ExitClass.CRASHED and e.fatal_signal == number
+
+
+def _did_not_finish(e: Ending) -> bool:
+    return e.has_failed or e.exit_class in (ExitClass.EVICTED, ExitClass.EXTERNAL_KILL)
+
+
+def _failed_in(kind: str) -> _Rule:
+    return lambda e: e.has_failed and e.was_in(kind)
+
+
+def _is_on_a_mount(e: Ending) -> bool:
+    return e.f.troubles[STALLED].detail.startswith("/")
+
+
+def _exceeds_disk_request(e: Ending) -> bool:
+    return (e.f.troubles[DISK_FULL].amount or 0) > (e.f.slot.disk_mb or math.inf)
+
+
+_DISK = "The scratch disk became full when the job had {amount} MB on it."
+_NO_PROGRESS = "It has made no progress since {since}, waiting on"
+_WAITED = "It waited for memory {stall_percent}% of the time"
+
+# The first row that fits wins.
+# fmt: off
+CAUSES = (
+    Cause("oom-daemon", _node_was_short(lambda f: f.oom.daemon), "", NextStep.TELL_ADMINISTRATOR),
+    Cause("cpuset-oom", _node_was_short(lambda f: f.service.oom_was_confined), "",
+          NextStep.TELL_ADMINISTRATOR),
+    # The node ends these runs for reasons of its own, whatever state the job is in.
+    Cause("shutdown", _by_startd(lambda f: f.service.startd_is_shutting_down),
+          "HTCondor on the node was being shut down or restarted.", NextStep.NONE),
+    Cause("drained", _by_startd(lambda f: f.stop.schedd_has_asked is False and f.stop.is_draining),
+          "The node was being drained.", NextStep.NONE),
+    Cause("preempted",
+          _by_startd(lambda f: f.stop.schedd_has_asked is False and f.stop.has_successor),
+          "The node's startd preempted it for another job.", NextStep.NONE),
+    Cause("preempted", _by_startd(lambda f: f.stop.schedd_has_asked is False),
+          "The node's startd preempted it, by its policy or at a command.", NextStep.NONE),
+    # A full disk can bring about any other fault.
+    Cause("illegal-instruction", _crashed_of(signal.SIGILL), "", NextStep.REBUILD),
+    Cause(DISK_FULL, _failed_in(DISK_FULL),
+          f"{_DISK} That is more than the {{disk_mb}} MB that it asked for.",
+          NextStep.MORE_DISK, DISK_FULL, _exceeds_disk_request),
+    Cause(DISK_FULL, _failed_in(DISK_FULL),
+          f"{_DISK} That is within the {{disk_mb}} MB that it asked for.",
+          NextStep.TELL_ADMINISTRATOR, DISK_FULL, lambda e: e.f.slot.disk_mb),
+    Cause(DISK_FULL, _failed_in(DISK_FULL), _DISK, NextStep.NONE, DISK_FULL),
+    Cause("segfault", _crashed_of(signal.SIGSEGV), "", NextStep.READ_STDERR),
+    Cause("bus-error", _crashed_of(signal.SIGBUS), "", NextStep.READ_STDERR),
+    Cause("abort", _crashed_of(signal.SIGABRT), "", NextStep.READ_STDERR),
+    Cause("arithmetic-fault", _crashed_of(signal.SIGFPE), "", NextStep.READ_STDERR),
+    # Whoever then stopped the job probably did so because of these.
+    Cause("hung-mount", _did_not_finish, f"{_NO_PROGRESS} the mount {{detail}}.",
+          NextStep.TELL_ADMINISTRATOR, STALLED, _is_on_a_mount),
+    Cause(STALLED, _did_not_finish, f"{_NO_PROGRESS} the kernel, in {{detail}}.",
+          NextStep.TELL_ADMINISTRATOR, STALLED),
+    Cause(STARVED, _did_not_finish, f"{_WAITED}.",
+          NextStep.MORE_MEMORY, STARVED, lambda e: e.f.starves_at_limit),
+    Cause(STARVED, _did_not_finish, f"{_WAITED}, although it was well below its limit.",
+          NextStep.TELL_ADMINISTRATOR, STARVED),
+    Cause("runtime-limit", _stopped(_is_out_of_time),
+          "It had run for longer than its allowed duration.", NextStep.MORE_TIME),
+    Cause("held", _stopped(lambda f: f.stop.hold_code),
+          "A periodic policy of the job or the submit node put it on hold.", NextStep.NONE),
+    Cause("removed", _stopped(lambda f: f.stop.is_removed),
+          "A periodic policy of the job or the submit node removed it.", NextStep.NONE),
+    Cause("schedd-request", _stopped(lambda f: f.stop.schedd_has_asked),
+          "The submit node asked for that, as after condor_rm, condor_hold or condor_vacate_job.",
+          NextStep.NONE),
+)
+# fmt: on
+WORDS = frozenset(cause.word for cause in CAUSES)
+
+# For an ending that no row fits.
+STEPS_OF_CLASSES = {
+    ExitClass.OUT_OF_MEMORY: NextStep.MORE_MEMORY,
+    ExitClass.NODE_OUT_OF_MEMORY: NextStep.TELL_ADMINISTRATOR,
+    ExitClass.EVICTED: NextStep.READ_EVENT_LOG,
+    ExitClass.EXTERNAL_KILL: NextStep.ASK_ADMINISTRATOR,
+    ExitClass.CRASHED: NextStep.READ_STDERR,
+    ExitClass.STRAY_PROCESSES: NextStep.END_CHILDREN,
+    ExitClass.EXITED: NextStep.NONE,
+    ExitClass.START_FAILED: NextStep.REPAIR_EXECUTABLE,
+    ExitClass.UNKNOWN: NextStep.NONE,
+}
+
+
+def _candidates(e: Ending) -> list[Cause]:
+    """Of the rows about troubles, the one that applies to each that the job has."""
+    in_trouble: dict[str, Cause] = {}
+    for cause in CAUSES:
+        if cause.trouble in e.f.troubles and cause.applies(e):
+            in_trouble.setdefault(cause.trouble, cause)
+    return [
+        cause for cause in CAUSES if in_trouble.get(cause.trouble) is cause or not cause.trouble
+    ]
+
+
+def cause_of(e: Ending) -> Cause | None:
+    return next((cause for cause in _candidates(e) if cause.fits(e)), None)
+
+
+def worth_saying(e: Ending) -> list[Cause]:
+    """The first row that fits apart from troubles, and a row for each trouble."""
+    rows = _candidates(e)
+    plain = [cause for cause in rows if not cause.trouble and cause.fits(e)][:1]
+    return [cause for cause in (*plain, *(row for row in rows if row.trouble)) if cause.sentence]

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from condor_hooks.verdict import causes, nextrun, reasons, rules
 from condor_hooks.verdict.findings import Findings, weigh
 from condor_hooks.verdict.history import History
 from condor_hooks.verdict.observations import Observations, Policy
-from condor_hooks.verdict.words import Action, ExitCause, ExitClass, Origin
-
-# After these the starter reports the job's exit, which carries the delayed chirp values with it.
-_NORMAL_EXITS = (
-    ExitClass.EXITED,
-    ExitClass.STRAY_PROCESSES,
-    ExitClass.CRASHED,
-    ExitClass.EXTERNAL_KILL,
-)
+from condor_hooks.verdict.words import Action, ExitClass, NextStep, Origin
 
 
 class Verdict(NamedTuple):
     exit_class: ExitClass
-    cause: ExitCause | None
+    cause: str | None
     is_verified: bool
+    account: str  # the reason without its advice
     reason: str
+    next_step: NextStep
     action: Action
     hold_subcode: int | None
     history: str  # with this run as its last entry
@@ -32,73 +27,78 @@ class Verdict(NamedTuple):
     kill_signal: int | None
     killed_by: str
     findings: Findings
-    retry_mb: int | None  # The submit node is to release the job with this much memory.
+    retry_mb: int | None  # The job is to run again with this much memory.
     avoided_nodes: tuple[str, ...]
-
-    # For the supervisor:
-    troubles: tuple[object, ...]  # When these change, the queue should hear of it at once.
     is_checkpoint: bool  # The run goes on, so nothing above is published.
-    wait_status: int
-    needs_immediate_update: bool  # HTCondor may drop the delayed one.
-    # If the verdict cannot be published, dying by SIGKILL has HTCondor's own check hold the job.
-    starter_can_hold: bool
+    wait_status: int  # for the wrapper to end with
 
     @property
     def event_text(self) -> str:
         """For the job's event log."""
         return f"condor-hooks: {self.exit_class}: {self.reason}"
 
+    @property
+    def news(self) -> tuple[object, ...]:
+        """When this changes while the job runs, the queue should hear of it at once."""
+        f = self.findings
+        return tuple(filter(None, (*f.troubles, f.service.lost, f.oom.kills and "OOM kill")))
+
+
+def _next_step(
+    e: causes.Ending, cause: causes.Cause | None, retry: nextrun.MemoryRetry | None
+) -> NextStep:
+    if retry and not retry.is_at_cap:
+        return NextStep.LESS_MEMORY if retry.lacks_slot else NextStep.AWAIT_RETRY
+    if e.f.supervisor.refusal:
+        return NextStep.TELL_ADMINISTRATOR
+    step = cause.next_step if cause else causes.STEPS_OF_CLASSES[e.exit_class]
+    is_short = e.f.starves_at_limit or (e.f.peak_mb or 0) > (e.f.slot.limit_mb or math.inf)
+    return NextStep.MORE_MEMORY if step is NextStep.NONE and is_short else step
+
 
 def decide(seen: Observations, policy: Policy, earlier_runs: History) -> Verdict:
     f = weigh(seen, policy)
-    supervisor = f.supervisor
     exit_class = rules.classify(f, earlier_runs.in_a_row(ExitClass.UNKNOWN))
     own_oom = exit_class is ExitClass.OUT_OF_MEMORY
-
-    action = rules.wanted_action(exit_class, f, policy)
-    requeues = earlier_runs.in_a_row(*rules.NODES_FAULTS)
-    capped = action is Action.REQUEUE and not supervisor.refusal and requeues >= rules.MAX_REQUEUES
-    if capped:
-        action = Action.NONE
-    subcode = rules.MEMORY_HOLD_SUBCODE if own_oom else supervisor.exec_errno
-    retry = None
-    if own_oom and action is Action.HOLD:
-        retry = nextrun.memory_retry(f, policy.retry_memory_up_to_mb, seen.pool)
-    avoids_nodes = action is Action.REQUEUE and policy.avoids_nodes
-
     fatal = rules.fatal_signal(exit_class, f)
     killer = f.oom.daemon or (fatal.sender if fatal else None) or f.service.oom_daemon
-    # A missing output file has the job held, and a hold drops the delayed values.
-    will_be_held = seen.lacks_output_file
-    # PID 1 cannot finish exiting before every process in its namespace has.
-    is_stuck = supervisor.is_pid_1 and supervisor.unkillable
-    exits_now = exit_class in _NORMAL_EXITS and action is Action.NONE and not is_stuck
-    troubles = (
-        f.service.lost,
-        f.stall,
-        f.stall_percent and "starving",
-        f.full_disk and "disk full",
-    )
+    ending = causes.Ending(exit_class, f, fatal.signal if fatal else None)
+    cause = causes.cause_of(ending)
+    account = [reasons.account(ending, policy.parallel_node), *policy.notes]
+
+    action, retry = rules.wanted_action(exit_class, f, policy), None
+    requeues = earlier_runs.in_a_row(*rules.NODES_FAULTS)
+    if action is Action.REQUEUE and not f.supervisor.refusal and requeues >= rules.MAX_REQUEUES:
+        action = Action.NONE
+        account.append(f"After {rules.MAX_REQUEUES} such requeues in a row it is not run again.")
+    avoids_nodes = action is Action.REQUEUE and policy.avoids_nodes
+    if own_oom and action is Action.HOLD:
+        retry = nextrun.memory_retry(f, policy.retry_memory_up_to_mb, seen.pool)
+    if retry and retry.granted_mb and not policy.starter_holds_any_oom:
+        action = Action.REQUEUE  # Workflow tools take even a brief hold for a failure.
+
+    step, suggested_mb = _next_step(ending, cause, retry), rules.suggested_memory_mb(exit_class, f)
+    # HTCondor answers a node's hold of a parallel job by running it again.
+    what_follows = action if policy.parallel_node is None or not own_oom else Action.NONE
+    advice = reasons.advice(step, what_follows, suggested_mb, retry)
+    subcode = rules.MEMORY_HOLD_SUBCODE if own_oom else f.supervisor.exec_errno
     return Verdict(
         exit_class=exit_class,
-        cause=causes.exit_cause(exit_class, f, fatal.signal if fatal else None),
+        cause=cause.word if cause else None,
         is_verified=rules.is_verified(exit_class, f),
-        reason=" ".join([reasons.reason(exit_class, f, action, capped, retry), *policy.notes]),
+        account=" ".join(account),
+        reason=" ".join([*account, advice]).rstrip(),
+        next_step=step,
         action=action,
         hold_subcode=subcode if action is Action.HOLD else None,
         history=earlier_runs.ending_with(exit_class),
         peak_mb=max(f.slot.limit_mb, f.peak_mb or 0) if own_oom and f.slot.limit_mb else f.peak_mb,
-        suggested_mb=rules.suggested_memory_mb(exit_class, f),
-        kill_signal=fatal.signal if fatal else None,
+        suggested_mb=suggested_mb,
+        kill_signal=ending.fatal_signal,
         killed_by=killer.description if killer and killer.origin is not Origin.KERNEL else "",
         findings=f,
         retry_mb=retry.granted_mb if retry else None,
         avoided_nodes=nextrun.nodes_to_avoid(earlier_runs, seen.pool) if avoids_nodes else (),
-        troubles=tuple(filter(None, troubles)),
         is_checkpoint=rules.is_checkpoint(exit_class, f, policy),
         wait_status=int(rules.wait_status(exit_class, f, policy)),
-        needs_immediate_update=bool(
-            will_be_held or not exits_now or f.oom.kills or supervisor.starter_has_signalled
-        ),
-        starter_can_hold=own_oom and action is Action.HOLD and policy.starter_holds_on_oom,
     )

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from condor_hooks.verdict import timeline
 from condor_hooks.verdict.observations import (
-    FullDisk,
     LostProcess,
     MemoryReport,
     Observations,
@@ -20,11 +19,11 @@ from condor_hooks.verdict.observations import (
     Sender,
     ServiceReport,
     Slot,
-    Stall,
-    StarterReport,
     StopReport,
     SupervisorReport,
+    Usage,
 )
+from condor_hooks.verdict.troubles import AT_LIMIT, STALLED, STARVED, Trouble
 from condor_hooks.verdict.words import OomLimit, OomPolicy, Origin
 
 _LEAST_STALL_S, _LEAST_STALL_PERCENT = 3, 10  # Any job at its limit waits now and then.
@@ -46,14 +45,14 @@ class Findings(NamedTuple):
     exit_code: int | None
     signal: int | None
     sender: Sender | None
-    stop_signal: int | None  # 0 if HTCondor stopped the job with an unknown signal
+    stop_signal: int | None
     oom: Oom
     killed_process: LostProcess | None  # the first that a signal from outside ended
     crashed_process: LostProcess | None  # the first that died of a fault
     peak_mb: int | None
     stall_percent: int | None
-    full_disk: FullDisk | None
-    stall: Stall | None
+    troubles: dict[str, Trouble]  # by kind
+    usage: Usage
     stop: StopReport
     supervisor_was_lost: bool
     supervisor: SupervisorReport
@@ -65,6 +64,10 @@ class Findings(NamedTuple):
     def origin(self) -> Origin | None:
         return self.sender.origin if self.sender else None
 
+    @property
+    def starves_at_limit(self) -> bool:
+        return STARVED in self.troubles and self.troubles[STARVED].detail == AT_LIMIT
+
 
 def oom_ends_job(limits: frozenset[OomLimit], by_daemon: bool, on_oom: OomPolicy) -> bool:
     """Whether the supervisor kills the rest of a job once the kernel has killed at these limits,
@@ -72,14 +75,18 @@ def oom_ends_job(limits: frozenset[OomLimit], by_daemon: bool, on_oom: OomPolicy
     return on_oom is not OomPolicy.CONTINUE and (by_daemon or bool(limits - {OomLimit.INNER}))
 
 
-def _oom_limits(memory: MemoryReport, service: ServiceReport) -> frozenset[OomLimit]:
+def _oom_limits(memory: MemoryReport, service: ServiceReport, kills: int) -> frozenset[OomLimit]:
     logged = service.oom_limits
     if not logged:
         return memory.oom_limits
-    # The log names the limit that the counters can only call "outside". But only the counters
-    # know that an earlier job's leftovers filled the slot, whose limit the log takes for the job's.
+    # Only the counters know that an earlier job's leftovers had filled the slot, whose limit the
+    # log takes for the job's.
     if OomLimit.PARENT in memory.oom_limits:
-        logged -= {OomLimit.OWN}
+        logged = logged - {OomLimit.OWN} | {OomLimit.PARENT}
+    # The counters connect a kill with a limit by timing alone, so they count only for those that
+    # the log lacks.
+    if service.oom_kills >= kills and not service.lacks_oom_limit:
+        return logged
     return logged | (memory.oom_limits - {OomLimit.OUTSIDE})
 
 
@@ -101,13 +108,13 @@ def _oom(
     signal: int | None, supervisor: SupervisorReport, service: ServiceReport, on_oom: OomPolicy
 ) -> Oom:
     memory = supervisor.memory or MemoryReport()
-    limits = _oom_limits(memory, service)
-    main_limit = _main_oom_limit(signal, limits, memory, service)
     ended_job = oom_ends_job(memory.oom_limits, False, on_oom)
     kills = memory.oom_kills if supervisor.memory else None
     if ended_job and supervisor.sigkills_reaped:
         # When the kernel kills a whole cgroup, it counts the first victim twice.
         kills = min(memory.oom_kills, supervisor.sigkills_reaped)
+    limits = _oom_limits(memory, service, kills or 0)
+    main_limit = _main_oom_limit(signal, limits, memory, service)
     largest = supervisor.largest_sigkilled if ended_job or main_limit else ""
     by_daemon = (
         service.sender if service.sender and service.sender.origin is Origin.OOM_DAEMON else None
@@ -146,23 +153,11 @@ def _ending(supervisor: SupervisorReport, on_oom: OomPolicy) -> tuple[int | None
     return (None, os.WTERMSIG(status)) if os.WIFSIGNALED(status) else (os.WEXITSTATUS(status), None)
 
 
-def _ending_without_supervisor(
-    starter: StarterReport, service: ServiceReport
-) -> tuple[int | None, int | None]:
-    """The signal that ended the job, and the one with which HTCondor stopped it."""
-    said, signal = starter.hook_argument, starter.signal
-    if said in ("evict", "remove") or (said == "hold" and not signal):
-        return signal, signal or 0
-    # A SIGKILL of unknown origin may be HTCondor's own, unless the starter says that it is not.
-    # The starter also says "hold" after its own OOM check, which is no eviction.
-    is_explained = service.sender or service.oom_limits or said == "exit"
-    return (signal if is_explained else None), None
-
-
-def _stall_percent(memory: MemoryReport) -> int | None:
-    if memory.stalled_s < _LEAST_STALL_S:
+def _starved_percent(starved: Trouble | None, sampled_s: float) -> int | None:
+    waited_s = (starved and starved.amount) or 0
+    if waited_s < _LEAST_STALL_S:
         return None
-    percent = round(100 * memory.stalled_s / max(memory.sampled_s, memory.stalled_s))
+    percent = round(100 * waited_s / max(sampled_s, waited_s))
     return percent if percent >= _LEAST_STALL_PERCENT else None
 
 
@@ -171,8 +166,14 @@ def weigh(seen: Observations, policy: Policy) -> Findings:
     memory = supervisor.memory or MemoryReport()
     exit_code, signal = _ending(supervisor, policy.on_oom)
     stop_signal = supervisor.stop_signal
-    if seen.starter:
-        signal, stop_signal = _ending_without_supervisor(seen.starter, service)
+    if seen.supervisor is None and (service.sender or service.oom_limits):
+        signal = SIGKILL.value  # One of unknown origin may have been HTCondor's own.
+    troubles = {trouble.kind: trouble for trouble in seen.usage.troubles}
+    stall_percent = _starved_percent(troubles.get(STARVED), seen.usage.sampled_s)
+    if not stall_percent:
+        troubles.pop(STARVED, None)
+    if exit_code is not None and not stop_signal:
+        troubles.pop(STALLED, None)  # A job that has gone on to exit was not stalled in the end.
     killed = (p for p in service.lost if p.sender and p.sender.origin is Origin.OUTSIDE)
     return Findings(
         exit_code=exit_code,
@@ -182,12 +183,11 @@ def weigh(seen: Observations, policy: Policy) -> Findings:
         oom=_oom(signal, supervisor, service, policy.on_oom),
         killed_process=next(killed, None),
         crashed_process=next((p for p in service.lost if p.sender is None), None),
-        stall_percent=_stall_percent(memory),
-        full_disk=seen.full_disk,
-        # A job that has gone on to exit was not stalled in the end.
-        stall=seen.stall if exit_code is None or stop_signal else None,
+        stall_percent=stall_percent,
+        troubles=troubles,
+        usage=seen.usage,
         stop=seen.stop or StopReport(),
-        peak_mb=max(timeline.parse(memory.timeline)[1], default=None),
+        peak_mb=max(timeline.parse(seen.usage.timeline)[1], default=None),
         supervisor_was_lost=seen.supervisor is None,
         supervisor=supervisor,
         memory=memory,

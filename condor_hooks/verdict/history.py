@@ -49,17 +49,11 @@ class History(NamedTuple):
     def __str__(self) -> str:
         return _joined(self.earlier)
 
-    def corrected_by(self, entries: str) -> History:
-        """With entries for earlier runs whose verdicts never reached the job's ad."""
-        by_time = {entry[2]: entry for entry in (*self.earlier, *parse(entries))}
-        by_time.pop(self.started, None)
-        return self._replace(earlier=tuple(by_time[at] for at in sorted(by_time)))
-
-    def with_vacated(self, run: int) -> History:
-        """With `Evicted` for a run that has no verdict, and that HTCondor counts as vacated."""
+    def with_class(self, run: int, exit_class: ExitClass) -> History:
+        """For an earlier run that has no verdict."""
         unjudged = (ExitClass.UNKNOWN, _stamp(run))
         earlier = (
-            (ExitClass.EVICTED if (name, at) == unjudged else name, host, at)
+            (exit_class if (name, at) == unjudged else name, host, at)
             for name, host, at in self.earlier
         )
         return self._replace(earlier=tuple(earlier))

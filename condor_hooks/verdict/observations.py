@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from condor_hooks.verdict.troubles import Trouble
 from condor_hooks.verdict.words import OomLimit, OomPolicy, Origin
 
 
@@ -23,20 +24,6 @@ class LostProcess(NamedTuple):
     sender: Sender | None = None  # None for a fault
 
 
-class FullDisk(NamedTuple):
-    """The file system of the job's sandbox has been full."""
-
-    seconds_ago: float
-    used_mb: int  # by the sandbox, at least
-
-
-class Stall(NamedTuple):
-    """The job has made no progress for a long time, and one of its threads waits in the kernel."""
-
-    since: int
-    waits_on: str  # a mount point, or else a function of the kernel
-
-
 class StopReport(NamedTuple):
     """What the shadow and the startd said when the starter asked the job to stop."""
 
@@ -49,20 +36,25 @@ class StopReport(NamedTuple):
 
 
 class MemoryReport(NamedTuple):
-    """From the counters and statistics of the job's cgroup."""
+    """From the counters of the job's cgroup."""
 
-    timeline: str = ""
     tmpfs_mb: int = 0  # when the kernel killed
-    swap_mb: int = 0  # the most; the timeline includes it
-    sampled_s: float = 0.0
-    stalled_s: float = 0.0  # of that time, in which the whole job waited for evicted pages
-    stalled_at_limit: bool = False
     oom_kills: int = 0
     oom_limits: frozenset[OomLimit] = frozenset()
     # The limit behind a kill that was counted in the seconds before the main process ended.
     recent_oom_limit: OomLimit | None = None
     slot_has_oom_kills: bool = False  # An earlier job in the slot can have left these.
     vanished_process: str = ""  # the largest that had gone when a kill was counted
+
+
+class Usage(NamedTuple):
+    """What the samples of the job add up to."""
+
+    sampled_at: float | None = None
+    sampled_s: float = 0.0
+    timeline: str = ""
+    swap_mb: int = 0  # the most; the timeline includes it
+    troubles: tuple[Trouble, ...] = ()
 
 
 class SupervisorReport(NamedTuple):
@@ -79,8 +71,8 @@ class SupervisorReport(NamedTuple):
     was_told_of_oom_daemon: bool = False  # by the service
     sigkills_reaped: int = 0
     largest_sigkilled: str = ""
-    strays: tuple[str, ...] = ()
-    unkillable: tuple[str, ...] = ()
+    strays: tuple[str, ...] | None = None
+    unkillable: tuple[str, ...] | None = None
 
 
 class ServiceReport(NamedTuple):
@@ -91,23 +83,18 @@ class ServiceReport(NamedTuple):
     sender: Sender | None = None  # of the signal that ended the main process
     oom_daemon: Sender | None = None  # It signalled a process of the job, which then ended.
     saw_every_process: bool = False
+    has_lost_evidence: bool = False  # The kernel has dropped what may be a process's fate.
     lost: tuple[LostProcess, ...] = ()  # the first few of each kind
     lost_count: int = 0
     startd_is_shutting_down: bool = False
     oom_was_confined: bool = False  # to a cpuset or to some NUMA nodes
     oom_kills: int = 0
     oom_limits: frozenset[OomLimit] = frozenset()
+    lacks_oom_limit: bool = False  # The kernel's rate limit has dropped the line that names one.
     first_oom_victim: str = ""
     main_is_oom_victim: bool | None = None
     main_oom_limit: OomLimit | None = None
-    escaped: int = 0
-
-
-class StarterReport(NamedTuple):
-    """How the wrapper ended, as the starter sees it."""
-
-    signal: int | None
-    hook_argument: str = ""  # "exit", "hold", "evict" or "remove", if an exit hook was run
+    escaped: int | None = None
 
 
 class Slot(NamedTuple):
@@ -118,21 +105,18 @@ class Slot(NamedTuple):
 
 
 class PoolReport(NamedTuple):
-    """The collector's slots. It is asked only about a job that is to run again."""
+    """The collector's word on a job that is to run again."""
 
-    largest_slot_mb: int
-    nodes: frozenset[str]  # that have a slot as large as this one
+    lacks_slot_of_mb: int | None = None
+    other_nodes: frozenset[str] | None = None  # a few of those that have a slot as large as this
 
 
 class Observations(NamedTuple):
     supervisor: SupervisorReport | None = None  # None if it was killed together with the job
     service: ServiceReport | None = None  # None on a node without the service
-    starter: StarterReport | None = None  # only where there is no report from the supervisor
+    usage: Usage = Usage()
     slot: Slot = Slot()
-    full_disk: FullDisk | None = None
-    stall: Stall | None = None
     stop: StopReport | None = None
-    lacks_output_file: bool = False  # one that the job was to send back
     pool: PoolReport | None = None
 
 
@@ -141,10 +125,11 @@ class Policy(NamedTuple):
     requeue_on_kill: bool = False
     observe_only: bool = False
     has_queue: bool = True  # False under `condor-hooks run`
-    starter_holds_on_oom: bool = False
+    starter_holds_any_oom: bool = False  # even during a vacate, so no requeue can follow one
     # The wait status with which the job announces a checkpoint, and whether it must be asked first.
     checkpoint_status: int | None = None
     checkpoint_needs_signal: bool = False
     notes: tuple[str, ...] = ()  # on settings that could not be used
     retry_memory_up_to_mb: int = 0  # 0 unless the submit node would run the job again with more
     avoids_nodes: bool = False
+    parallel_node: int | None = None

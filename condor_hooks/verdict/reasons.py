@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import signal
 import time
 from collections import Counter
@@ -13,23 +12,10 @@ from condor_hooks.verdict.findings import Findings
 from condor_hooks.verdict.nextrun import MemoryRetry
 from condor_hooks.verdict.observations import LostProcess
 from condor_hooks.verdict.signalnames import fault_meaning, signal_name
-from condor_hooks.verdict.words import Action, ExitCause, ExitClass, OomLimit, Origin
+from condor_hooks.verdict.words import Action, ExitClass, NextStep, OomLimit, Origin
 
 _SHOWN_NAMES = 8
 _SHOWN_LOST = 4
-_WHY_STOPPED = {
-    ExitCause.RUNTIME_LIMIT: "It had run for longer than its allowed duration.",
-    ExitCause.HELD: "A periodic policy of the job or the submit node put it on hold.",
-    ExitCause.REMOVED: "A periodic policy of the job or the submit node removed it.",
-    ExitCause.SCHEDD_REQUEST: (
-        "The submit node asked for that, as after condor_rm, condor_hold or condor_vacate_job."
-    ),
-    ExitCause.SHUTDOWN: "HTCondor on the node was being shut down or restarted.",
-    ExitCause.DRAINED: "The node was being drained.",
-    ExitCause.PREEMPTED: "The node's startd preempted it, by its policy or at a command.",
-    None: "The job's event log says why.",
-}
-_ASK_ADMINISTRATOR = "Ask the node's administrator about it."
 
 
 def processes(count: int) -> str:
@@ -72,7 +58,7 @@ def _afterwards(f: Findings) -> str:
     return f"The job then exited with code {f.exit_code}{warning}."
 
 
-def _out_of_memory(f: Findings, _action: Action) -> str:
+def _out_of_memory(f: Findings) -> str:
     limit_mb, tmpfs_mb = f.slot.limit_mb, f.memory.tmpfs_mb
     limit = f" of {limit_mb} MB" if limit_mb else ""
     text = f"The job reached its memory limit{limit} and the kernel killed {f.oom.victim or 'it'}."
@@ -81,26 +67,7 @@ def _out_of_memory(f: Findings, _action: Action) -> str:
     return text
 
 
-def _more_memory(f: Findings, action: Action, retry: MemoryRetry | None) -> str:
-    suggested = rules.suggested_memory_mb(ExitClass.OUT_OF_MEMORY, f)
-    if suggested is None:
-        return "Ask for more memory."
-    if action is not Action.HOLD:
-        return f"Ask for {suggested} MB next time."
-    by_hand = f"Raise RequestMemory to {suggested} with condor_qedit, then condor_release."
-    if retry is None:
-        return by_hand
-    if retry.is_at_cap:
-        return f"It stays held, since automatic retries end at {retry.wanted_mb} MB. {by_hand}"
-    if retry.largest_slot_mb is not None:
-        return (
-            f"It stays held, since no slot in the pool has {retry.wanted_mb} MB: "
-            f"the largest has {retry.largest_slot_mb} MB."
-        )
-    return f"It runs again by itself, with {retry.wanted_mb} MB."
-
-
-def _node_out_of_memory(f: Findings, action: Action) -> str:
+def _node_out_of_memory(f: Findings) -> str:
     victim = f.oom.victim or "the job"
     if f.oom.daemon:
         text = f"The node ran short of memory and {f.oom.daemon.description} killed {victim}."
@@ -116,67 +83,57 @@ def _node_out_of_memory(f: Findings, action: Action) -> str:
     if f.peak_mb is not None:
         allowed = f"of its {f.slot.limit_mb} MB" if f.slot.limit_mb else "and had no limit"
         text += f" The job used {f.peak_mb} MB {allowed}."
-    return text if action is Action.REQUEUE else f"{text} Tell the node's administrator."
+    return text
 
 
-def _evicted(f: Findings, _action: Action) -> str:
+def _evicted(f: Findings) -> str:
     number = f.stop_signal or f.signal
     how = f" with {signal_name(number)}" if number else ""
     code = "" if f.exit_code is None else f"; it exited with code {f.exit_code}"
-    cause = causes.why_stopped(f)
-    why = _WHY_STOPPED[cause]
-    if cause is ExitCause.PREEMPTED and f.stop.has_successor:
-        why = "The node's startd preempted it for another job."
-    return f"HTCondor stopped the job{how}{code}. {why}"
+    return f"HTCondor stopped the job{how}{code}."
 
 
-def _external_kill(f: Findings, _action: Action) -> str:
+def _external_kill(f: Findings) -> str:
     if f.killed_process and not rules.main_was_killed_from_outside(f):
-        return (
-            f"The job's process {_fate(f.killed_process, f)}. {_afterwards(f)} {_ASK_ADMINISTRATOR}"
-        )
+        return f"The job's process {_fate(f.killed_process, f)}. {_afterwards(f)}"
     killed = f"The job was killed by {signal_name(f.signal or 0)}"
     if f.sender:
-        return f"{killed} from {f.sender.description}. {_ASK_ADMINISTRATOR}"
+        return f"{killed} from {f.sender.description}."
     memory = " The kernel killed nothing in it for memory." if f.oom.kills == 0 else ""
-    return f"{killed} from an unknown sender.{memory} {_ASK_ADMINISTRATOR}"
+    return f"{killed} from an unknown sender.{memory}"
 
 
-def _crashed(f: Findings, _action: Action) -> str:
+def _crashed(f: Findings) -> str:
     if f.oom.main_limit is OomLimit.INNER:
         return "The kernel killed the job at a memory limit that the job had set on itself."
     if f.crashed_process and not f.signal:
-        return (
-            f"The job's process {_fate(f.crashed_process, f)}. {_afterwards(f)} Look at its stderr."
-        )
+        return f"The job's process {_fate(f.crashed_process, f)}. {_afterwards(f)}"
     number = f.signal or 0
     meaning = _meaning(number, f)
     if f.sender and f.sender.origin is Origin.JOB and not meaning:
         meaning = f"sent by its own process {f.sender.description}"
     cause = meaning or "sent by the kernel, as at a resource limit"
-    return f"The job died of {signal_name(number)} ({cause}). Look at its stderr and core file."
+    return f"The job died of {signal_name(number)} ({cause})."
 
 
-def _strays(f: Findings, _action: Action) -> str:
-    strays = f.supervisor.strays
+def _strays(f: Findings) -> str:
+    strays = f.supervisor.strays or ()
     return (
         f"The job exited with code {f.exit_code} and left {processes(len(strays))} running: "
-        f"{name_list(strays)}. Make the job wait for them or stop them."
+        f"{name_list(strays)}."
     )
 
 
-def _exited(f: Findings, _action: Action) -> str:
-    is_in_doubt = rules.unseen_signal(f) or f.service.lost_count
+def _exited(f: Findings) -> str:
+    is_in_doubt = rules.unseen_signal(f) or f.service.lost_count or f.service.has_lost_evidence
     return f"The job exited {'' if is_in_doubt else 'by itself '}with code {f.exit_code}."
 
 
-def _start_failed(f: Findings, _action: Action) -> str:
-    refusal = f.supervisor.refusal
-    step = "Tell the node's administrator" if refusal else "Check the executable"
-    return f"The job could not be started: {refusal or f.supervisor.exec_error}. {step}."
+def _start_failed(f: Findings) -> str:
+    return f"The job could not be started: {f.supervisor.refusal or f.supervisor.exec_error}."
 
 
-def _unknown(f: Findings, _action: Action) -> str:
+def _unknown(f: Findings) -> str:
     if f.supervisor.refusal:
         return f"The job was not started on this node: {f.supervisor.refusal}."
     return "The job is running." if f.supervisor.is_running else "How the job ended is not known."
@@ -195,27 +152,17 @@ _FIRST_SENTENCES = {
 }
 
 
-def _slow_troubles(exit_class: ExitClass, f: Findings) -> Iterator[str]:
-    if f.stall:
-        since = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(f.stall.since))
-        what = "the mount" if f.stall.waits_on.startswith("/") else "the kernel, in"
-        yield f"It has made no progress since {since}, waiting on {what} {f.stall.waits_on}."
-    if f.full_disk:
-        used, asked = f.full_disk.used_mb, f.slot.disk_mb
-        yield f"The scratch disk became full when the job had {used} MB on it."
-        if asked is not None and used > asked:
-            yield f"That is more than the {asked} MB that it asked for: raise request_disk."
-        elif asked is not None:
-            yield f"That is within the {asked} MB that it asked for: tell the node's administrator."
-    if f.memory.swap_mb and f.peak_mb:
-        yield f"Of its peak of {f.peak_mb} MB, up to {f.memory.swap_mb} MB were in swap."
-    if f.stall_percent:
-        yield f"It waited for memory {f.stall_percent}% of the time."
-    is_short = (f.stall_percent and f.memory.stalled_at_limit) or (f.peak_mb or 0) > (
-        f.slot.limit_mb or math.inf
+def _sentence(cause: causes.Cause, f: Findings) -> str:
+    trouble = f.troubles.get(cause.trouble)
+    if trouble is None:
+        return cause.sentence
+    return cause.sentence.format(
+        since=time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(trouble.since)),
+        detail=trouble.detail,
+        amount=round(trouble.amount or 0),
+        disk_mb=f.slot.disk_mb,
+        stall_percent=f.stall_percent,
     )
-    if is_short and exit_class is not ExitClass.OUT_OF_MEMORY:
-        yield f"Ask for {rules.suggested_memory_mb(exit_class, f)} MB next time."
 
 
 def _other_facts(exit_class: ExitClass, f: Findings) -> Iterator[str]:
@@ -232,6 +179,8 @@ def _other_facts(exit_class: ExitClass, f: Findings) -> Iterator[str]:
             yield "In the starter's PID namespace, the job stays Running until those have died."
     if f.service.escaped:
         yield f"{processes(f.service.escaped)} had to be put back into its cgroup."
+    if f.usage.swap_mb and f.peak_mb:
+        yield f"Of its peak of {f.peak_mb} MB, up to {f.usage.swap_mb} MB were in swap."
     if f.supervisor_was_lost and f.signal:
         yield "Its supervisor was killed with it."
 
@@ -245,26 +194,37 @@ def _doubts(f: Findings) -> Iterator[str]:
             f"A shell exits with that code after {signal_name(number)} has ended its program, "
             "which only a node service that has watched the whole run can see."
         )
+    if f.service.has_lost_evidence:
+        yield "The kernel dropped events, so a process of it may have been killed unseen."
     if f.service.error and (f.signal or f.oom.kills or number):
         yield f"The sender and the kernel log were not checked: {f.service.error}."
     if f.service.blind_spots and (f.signal or f.oom.kills or number):
         yield f"Not checked: {f.service.blind_spots}."
 
 
-def reason(
-    exit_class: ExitClass,
-    f: Findings,
-    action: Action,
-    requeues_are_used_up: bool,
-    retry: MemoryRetry | None,
+def account(e: causes.Ending, parallel_node: int | None) -> str:
+    """What happened. Unlike the advice, this stays true whatever becomes of the job."""
+    exit_class, f, _ = e
+    sentences = [
+        *([f"Node {parallel_node}:"] if parallel_node else []),
+        _FIRST_SENTENCES[exit_class](f),
+        *(_sentence(cause, f) for cause in causes.worth_saying(e)),
+        *_other_facts(exit_class, f),
+        *_doubts(f),
+    ]
+    return " ".join(sentences)
+
+
+def advice(
+    step: NextStep, action: Action, suggested_mb: int | None, retry: MemoryRetry | None
 ) -> str:
-    sentences = [_FIRST_SENTENCES[exit_class](f, action)]
-    if exit_class is ExitClass.OUT_OF_MEMORY:
-        sentences.append(_more_memory(f, action, retry))
-    if action is Action.REQUEUE:
-        sentences.append("It goes back to the queue.")
-    if requeues_are_used_up:
-        sentences.append(f"After {rules.MAX_REQUEUES} such requeues in a row it is not run again.")
-    return " ".join(
-        [*sentences, *_other_facts(exit_class, f), *_slow_troubles(exit_class, f), *_doubts(f)]
-    )
+    if step is NextStep.MORE_MEMORY and suggested_mb is None:
+        return "Ask for more memory."
+    if step is NextStep.MORE_MEMORY and action is Action.HOLD:
+        by_hand = f"Raise RequestMemory to {suggested_mb} with condor_qedit, then condor_release."
+        if retry:
+            return f"It stays held, since automatic retries end at {retry.wanted_mb} MB. {by_hand}"
+        return by_hand
+    if action is Action.REQUEUE and not retry:
+        return "It goes back to the queue."
+    return causes.ADVICE[step].format(mb=retry.wanted_mb if retry else suggested_mb)

@@ -8,7 +8,7 @@ from signal import SIGKILL, SIGSYS
 from condor_hooks.verdict import timeline
 from condor_hooks.verdict.findings import Findings
 from condor_hooks.verdict.observations import LostProcess, Policy
-from condor_hooks.verdict.signalnames import is_fault
+from condor_hooks.verdict.signalnames import SHELL_SIGNAL_BASE, is_fault
 from condor_hooks.verdict.words import Action, ExitClass, OomLimit, OomPolicy, Origin
 
 MAX_REQUEUES = 5
@@ -19,7 +19,7 @@ SAMPLED_ENOUGH_S = 60  # The samples of a shorter run can miss its peak altogeth
 MEMORY_CLASSES = (ExitClass.OUT_OF_MEMORY, ExitClass.NODE_OUT_OF_MEMORY)
 NODES_FAULTS = (ExitClass.NODE_OUT_OF_MEMORY, ExitClass.EXTERNAL_KILL)
 _SHORTAGES = {OomLimit.PARENT, OomLimit.NODE, OomLimit.OUTSIDE}
-_EXIT_137 = (128 + SIGKILL) << 8  # as a wait status
+_EXIT_137 = (SHELL_SIGNAL_BASE + SIGKILL) << 8  # as a wait status
 
 
 def main_was_killed_from_outside(f: Findings) -> bool:
@@ -34,7 +34,7 @@ def _has_ended(f: Findings) -> bool:
 
 def unseen_signal(f: Findings) -> int | None:
     """A shell exits with 128+N after signal N has ended its program. Only the service can tell."""
-    number = (f.exit_code or 0) - 128
+    number = (f.exit_code or 0) - SHELL_SIGNAL_BASE
     return number if 0 < number <= SIGSYS and not f.service.saw_every_process else None
 
 
@@ -77,7 +77,7 @@ def is_verified(exit_class: ExitClass, f: Findings) -> bool:
     if exit_class is ExitClass.EXTERNAL_KILL:
         return f.sender is not None or f.killed_process is not None
     if exit_class in (ExitClass.EXITED, ExitClass.STRAY_PROCESSES):
-        return not unseen_signal(f)
+        return not unseen_signal(f) and not f.service.has_lost_evidence
     if exit_class is ExitClass.EVICTED:
         return not f.supervisor.is_pid_1  # To PID 1, every outside sender looks like the starter.
     return exit_class is not ExitClass.UNKNOWN and not f.oom.is_guess
@@ -127,12 +127,12 @@ def suggested_memory_mb(exit_class: ExitClass, f: Findings) -> int | None:
     the request."""
     request = f.slot.memory_mb or f.slot.limit_mb or 0
     enough = 0 if f.peak_mb is None else max(1, -(-f.peak_mb * 12 // 320)) * 32
-    if exit_class is ExitClass.OUT_OF_MEMORY or (f.stall_percent and f.memory.stalled_at_limit):
-        return max(2 * request, enough if f.memory.swap_mb else 0) or None
+    if exit_class is ExitClass.OUT_OF_MEMORY or f.starves_at_limit:
+        return max(2 * request, enough if f.usage.swap_mb else 0) or None
     if f.peak_mb is None:
         return None
     finished = exit_class in (ExitClass.EXITED, ExitClass.STRAY_PROCESSES) and not f.oom.kills
-    span, points = timeline.parse(f.memory.timeline)
-    # Neither a run that was cut short nor a handful of samples shows that less would do.
-    less_would_do = finished and span * len(points) >= SAMPLED_ENOUGH_S
+    span, points = timeline.parse(f.usage.timeline)
+    # That less would do is not shown by a run that was cut short, starved, or hardly sampled.
+    less_would_do = finished and not f.stall_percent and span * len(points) >= SAMPLED_ENOUGH_S
     return enough if less_would_do else max(enough, f.slot.memory_mb or 0)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import signal
 
+SHELL_SIGNAL_BASE = 128  # A shell exits with 128+N after signal N has ended its program.
+
 # Signals that a program brings on itself, and what each usually means.
 _FAULTS = {
     "SIGILL": "an illegal instruction; the program may be built for a newer CPU",

@@ -56,24 +56,19 @@ class Origin(StrEnum):
     OUTSIDE = "outside"
 
 
-class ExitCause(StrEnum):
-    """ChirpExitCause, which is finer than the class."""
+class NextStep(StrEnum):
+    """ChirpExitNextStep: what the submitter is to do. verdict/causes.py has the words for each."""
 
-    DISK_FULL = "disk-full"
-    HUNG_MOUNT = "hung-mount"
-    STALLED = "stalled"
-    MEMORY_STARVED = "memory-starved"
-    OOM_DAEMON = "oom-daemon"
-    CPUSET_OOM = "cpuset-oom"
-    RUNTIME_LIMIT = "runtime-limit"
-    HELD = "held"
-    REMOVED = "removed"
-    SCHEDD_REQUEST = "schedd-request"
-    DRAINED = "drained"
-    PREEMPTED = "preempted"
-    SHUTDOWN = "shutdown"
-    ILLEGAL_INSTRUCTION = "illegal-instruction"
-    SEGFAULT = "segfault"
-    BUS_ERROR = "bus-error"
-    ABORT = "abort"
-    ARITHMETIC_FAULT = "arithmetic-fault"
+    NONE = "none"
+    MORE_MEMORY = "more-memory"
+    LESS_MEMORY = "less-memory"  # No slot would have enough.
+    AWAIT_RETRY = "await-retry"
+    MORE_DISK = "more-disk"
+    MORE_TIME = "more-time"
+    TELL_ADMINISTRATOR = "tell-administrator"  # of a fault of the node
+    ASK_ADMINISTRATOR = "ask-administrator"  # about a kill
+    READ_STDERR = "read-stderr"
+    READ_EVENT_LOG = "read-event-log"
+    REBUILD = "rebuild"
+    END_CHILDREN = "end-children"
+    REPAIR_EXECUTABLE = "repair-executable"

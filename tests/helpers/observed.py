@@ -3,7 +3,6 @@
 import signal as signals
 
 from condor_hooks.agreements import attributes
-from condor_hooks.verdict.decide import decide
 from condor_hooks.verdict.history import History
 from condor_hooks.verdict.observations import (
     MemoryReport,
@@ -13,7 +12,10 @@ from condor_hooks.verdict.observations import (
     ServiceReport,
     Slot,
     SupervisorReport,
+    Usage,
 )
+from condor_hooks.verdict.plan import Means
+from condor_hooks.verdict.replay import Case
 from condor_hooks.verdict.words import Origin
 
 KILL, TERM, SEGV = (int(n) for n in (signals.SIGKILL, signals.SIGTERM, signals.SIGSEGV))
@@ -29,7 +31,7 @@ def _take(kind, known):
     return {name: known.pop(name) for name in names}
 
 
-def verdict(known, earlier=()):
+def case(known, earlier=()):
     """`service` holds the fields of the service's report, and `signal` or `exit_code` stands for
     the wait status. There is a memory report if any of its fields is given."""
     known = dict(known)
@@ -38,12 +40,17 @@ def verdict(known, earlier=()):
     if memory := _take(MemoryReport, known):
         known["memory"] = MemoryReport(**memory)
     supervisor = SupervisorReport(**_take(SupervisorReport, known))
+    known["usage"] = Usage(**_take(Usage, known))
     if "service" in known:
         known["service"] = ServiceReport(**known["service"])
     slot, policy = Slot(**_take(Slot, known)), Policy(**_take(Policy, known))
-    seen = Observations(None if "starter" in known else supervisor, slot=slot, **known)
+    seen = Observations(None if known.pop("is_lost", False) else supervisor, slot=slot, **known)
     stored = "; ".join(f"{name} node1 run{n}" for n, name in enumerate(earlier))
-    return decide(seen, policy, History.read(stored, "node1", 0))
+    return Case(seen, policy, History.read(stored, "node1", 0), Means())
+
+
+def verdict(known, earlier=()):
+    return case(known, earlier).verdict()
 
 
 def ad(known):

@@ -16,20 +16,22 @@ STARTER_UPDATE_INTERVAL = 5
 STARTER_INITIAL_UPDATE_INTERVAL = 5
 POLLING_INTERVAL = 2
 """
-# With it, no update may be needed. The first tells the startd where the starter is; no other comes.
-NO_UPDATES = """
-STARTER_UPDATE_INTERVAL = 3600
-STARTER_INITIAL_UPDATE_INTERVAL = 1
-CONDOR_HOOKS_UPDATE_INTERVAL = 3600
-CONDOR_HOOKS_POLICY_WAIT = 200
-POLLING_INTERVAL = 2
+# With it, our settings and the starter's intervals are the defaults.
+QUICK_STARTD = "POLLING_INTERVAL = 2\n"
+PARALLEL = """
+DedicatedScheduler = "DedicatedScheduler@$(SCHEDD_NAME:node1)"
+STARTD_ATTRS = $(STARTD_ATTRS) DedicatedScheduler
+UNUSED_CLAIM_TIMEOUT = 10
 """
+RETRIES_ON_REQUEST = "CONDOR_HOOKS_RETRY_MEMORY_UP_TO = MY.RetryUpTo ?: 0\n"
 NAMED_SCHEDD = "SCHEDD_NAME = submit@node1\n"  # which needs no DNS
 NO_SWAP = "DISABLE_SWAP_FOR_JOB = true\n"
 CHECKPOINTS_WHEN_READY = """
 PERIODIC_CHECKPOINT = (TARGET.ChirpCheckpointMe ?: TARGET.ChirpDelayedAttrs.ChirpCheckpointMe) =?= true
 """
 HOLDS_ON_ANY_PREEMPTION = """
+PREEMPT = TARGET.SiteEvicts && (TARGET.ChirpSupervisedRun ?: TARGET.ChirpDelayedAttrs.ChirpSupervisedRun) > 0
+PREEMPT = ($(PREEMPT)) =?= true
 WANT_HOLD = true
 WANT_HOLD_REASON = "the site's own reason"
 """
@@ -104,10 +106,12 @@ echo 'STARTER.USER_JOB_WRAPPER = /etc/condor-hooks/slices' >/etc/condor/config.d
 FLEET = f"""
 MEMORY = 1500
 CONDOR_HOOKS_UPDATE_INTERVAL = 6
+CONDOR_HOOKS_AWAIT_UPDATE = true
 POLLING_INTERVAL = 2
 UPDATE_INTERVAL = 8
 CONDOR_HOOKS_RETRY_MEMORY_UP_TO = 4000
 CONDOR_HOOKS_REQUEUE_ON_EXTERNAL_KILL = true
+CONDOR_HOOKS_RETURN_OUTPUT = true
 CONDOR_HOOKS_METRICS_FILE = {METRICS}
 """
 
@@ -115,35 +119,39 @@ CONDOR_HOOKS_METRICS_FILE = {METRICS}
 _ALL = (
     Site("fleet", config=FLEET),
     Site("nested", execute="--no-service", config=QUICK_UPDATES + WORKLOADS),
-    Site("nested-service", config=NO_UPDATES + HOLDS_ON_ANY_PREEMPTION + NAMED_SCHEDD),
+    Site("nested-service", config=NAMED_SCHEDD + PARALLEL),
     Site(
         "managed-v2",
         execute="--profile managed",
-        config=NO_UPDATES + HOLDS_ON_ANY_PREEMPTION + SITE_HOOKS_CONFIG + NO_SWAP,
+        config=QUICK_STARTD
+        + HOLDS_ON_ANY_PREEMPTION
+        + SITE_HOOKS_CONFIG
+        + NO_SWAP
+        + RETRIES_ON_REQUEST,
         prepare=SITE_HOOKS,
     ),
     Site(
         "managed-v1",
         cgroups="v1",
         execute="--profile managed",
-        config=NO_UPDATES + "CONDOR_HOOKS_MAX_UNKILLABLE = 1\n",
+        config=QUICK_STARTD + "CONDOR_HOOKS_MAX_UNKILLABLE = 1\n",
     ),
     Site(
         "systemd-nfs",
         systemd=True,
         # Debian's HTCondor cannot have both its own cgroups and its PID namespaces.
         execute="" if image.DEBS else "--profile managed",
-        config=NO_UPDATES,
+        config=QUICK_STARTD,
         prepare=NFS,
     ),
     Site("package", systemd=True, execute=None, submit=False, config=QUICK_UPDATES),
-    Site("systemd-managed", systemd=True, execute="--profile managed", config=NO_UPDATES),
+    Site("systemd-managed", systemd=True, execute="--profile managed", config=QUICK_STARTD),
     Site(
         "managed-hybrid",
         cgroups="hybrid",
         cpus=2,
         execute="--profile managed",
-        config=NO_UPDATES + NO_SWAP + "USE_PID_NAMESPACES = true\n",
+        config=QUICK_STARTD + NO_SWAP + "USE_PID_NAMESPACES = true\n",
     ),
     Site(
         "opinionated",
@@ -161,6 +169,7 @@ _ALL = (
     Site(
         "slices", execute="--no-service", config=QUICK_UPDATES + "BASE_CGROUP =\n", prepare=SLICES
     ),
+    Site("htcondor-alone", execute=None, submit=False, config=PARALLEL),
     Site("personal", personal=True, config=QUICK_UPDATES),
 )
 _CONTAINERS = Site(
@@ -168,6 +177,7 @@ _CONTAINERS = Site(
 )
 SITES = {site.name: site for site in (*_ALL, *[_CONTAINERS] * bool(image.APPTAINER))}
 
+DEFAULTS, CONTROL = "nested-service", "htcondor-alone"
 MANAGED = ("managed-v2", "managed-v1")
 WITH_SERVICE = ("nested-service", *MANAGED)
 SYSTEMD = ("systemd-managed", "systemd-nfs")

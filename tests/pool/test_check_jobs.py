@@ -74,3 +74,17 @@ def test_a_policy_that_cannot_see_the_verdict_is_caught(pool):
     assert (done.returncode, found[0]) == (2, SOUND[0])
     assert found[1].startswith("critical: The job that outgrows its memory")
     assert "the startd's policy does not see our verdict" in found[1] or "one run" in found[1]
+
+
+@on("opinionated")
+@alone
+def test_the_first_step_of_a_roll_out_passes_without_the_submit_side(pool):
+    with pool.configured("CONDOR_HOOKS_OBSERVE_ONLY = true\n"):
+        _, found = _trials(pool)
+    assert [line for line in found if not line.startswith("ok: ")] == []
+    assert "was held by HTCondor's own check" in found[1]
+    trials = "condor_history -constraint CondorHooksCheck=!=undefined -long"
+    assert (
+        pool.sh(trials)
+        and "OutOfMemory" not in pool.run(f"{trials} | condor-hooks report -").stdout
+    )

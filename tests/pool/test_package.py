@@ -77,6 +77,7 @@ def test_install_upgrade_and_removal_lose_no_job(pool):
     wrapper = pool.launcher("job-wrapper")
     assert "taken itself out" in pool.sh("dpkg --purge condor-hooks")
     assert pool.run("condor_config_val -subsystem STARTER USER_JOB_WRAPPER").returncode == 1
+    assert pool.sh("find /etc/condor -name '*condor-hooks-*'") == ""
     assert pool.run("ls -d /usr/share/condor-hooks /usr/bin/condor-hooks").stdout == ""
     # A starter that is still fetching its job's input has read the old configuration.
     assert pool.sh(f"{wrapper} /bin/echo ran", "alice") == "ran\n"

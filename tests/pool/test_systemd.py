@@ -39,9 +39,11 @@ def test_a_killer_is_named_with_its_unit(pool):
 
 @on(*SYSTEMD)
 @alone
-def test_a_restart_of_the_unit_is_an_eviction(pool):
+def test_a_fast_restart_of_the_node_is_an_eviction(pool):
+    """`systemctl restart condor` does the same, but here it would end the job's shadow too."""
     job = _running_job(pool)
-    pool.sh("systemctl restart condor")
+    pool.sh("kill -QUIT $(pgrep -x condor_startd) $(pgrep -x condor-hooks-d)")
+    job.wait(lambda: job.runs == 2, "its second run")
     _wait_until_back(pool)
     assert expect.history(expect.ran_again(job)) == ["Evicted", "Exited"]
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import signal
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from condor_hooks import __version__
 from condor_hooks.agreements import requests
@@ -39,17 +39,14 @@ class Request:
     process: procfs.Process
     uid: int
     received_at: float
+    reply: Reply = field(default_factory=dict)  # once it is known, but may not yet be sent
 
 
-def _starter_of(process: procfs.Process, generations: int = 1) -> procfs.Process:
-    for _ in range(generations):
-        parent = procfs.process(process.parent)
-        if parent is None:
-            break
-        if startd.is_daemon(parent.pid, "condor_starter"):
-            return parent
-        process = parent
-    raise Refused("you were not started by a starter")
+def _starter_of(process: procfs.Process) -> procfs.Process:
+    parent = procfs.process(process.parent)
+    if parent is None or not startd.is_daemon(parent.pid, "condor_starter"):
+        raise Refused("you were not started by a starter")
+    return parent
 
 
 @dataclass(frozen=True)
@@ -73,25 +70,15 @@ class Handlers:
             "act": self._act,
             "concluded": self._concluded,
             "chirp": self._chirp,
-            "release": self._release,
+            "release": lambda _: {},  # from the exit hook of version 0.1
         }
         if request.ad.text("Request") not in handlers:
             raise Refused("no such request")
         return handlers[request.ad.text("Request")](request)
 
-    def _job_of(self, request: Request, or_hook: bool = False) -> JobRecord | None:
-        """The exit hook of version 0.1 is a grandchild of the starter."""
-        starter = _starter_of(request.process, generations=2 if or_hook else 1)
-        job = self.slots.jobs.of_starter(starter.identity)
-        if job and job.uid == request.uid:
-            is_hook = or_hook and not is_alive(job.supervisor)
-            if is_hook or job.supervisor == request.process.identity:
-                return job
-        return None
-
-    def _own_job(self, request: Request, or_hook: bool = False) -> JobRecord:
-        job = self._job_of(request, or_hook)
-        if job is None:
+    def _own_job(self, request: Request) -> JobRecord:
+        job = self.slots.jobs.of_starter(_starter_of(request.process).identity)
+        if job is None or (job.uid, job.supervisor) != (request.uid, request.process.identity):
             raise Refused("it does not know this job")
         return job
 
@@ -100,12 +87,15 @@ class Handlers:
             "Version": __version__,
             "Unfit": self.slots.unfit_because() or None,
             "Blind": "; ".join(self.watch.blind_spots + self.lost.blind_spots) or None,
+            "GateIsStopped": self.lost.gate_is_stopped,
             "UnkillableCount": self.slots.unkillables.attributes["CondorHooksUnkillableCount"],
             "Sick": self.outcomes.sickness.attributes["CondorHooksSickReason"],
         }
 
     def _register(self, request: Request) -> Reply | None:
         slots, child = self.slots, request.process
+        if request.reply:
+            return None if slots.is_preparing(child.identity) else request.reply
         starter = _starter_of(child)
         if not startd.is_daemon(starter.parent, "condor_startd"):
             return {}  # The local universe has no slot.
@@ -133,7 +123,8 @@ class Handlers:
                     child.identity, starter.identity, request.uid, name, family, path, observes
                 )
             )
-        return reply
+        request.reply.update(reply, Ok=True)
+        return None if slots.is_preparing(child.identity) else reply
 
     def _started(self, request: Request) -> Reply:
         job, ad = self._own_job(request), request.ad
@@ -143,7 +134,8 @@ class Handlers:
             self.slots.note_start(job, main, init, ad.integer("Tag"), ad.flag("Late"))
         if ad.flag("WantsNotices"):
             self.slots.start_notices(self._own_job(request))
-        return {"EarlierRun": self.lost.watch(job, ad) or None}
+        self.lost.watch(job, ad)
+        return {}
 
     def _member(self, job: JobRecord, pid: int | None) -> int:
         """The job's process that the supervisor knows by this PID; 0 if there is none."""
@@ -160,7 +152,7 @@ class Handlers:
 
     def _ending(self, request: Request) -> Reply | None:
         number = request.ad.integer("Signal")
-        report = self.reports.on(self._own_job(request, or_hook=True), number)
+        report = self.reports.on(self._own_job(request), number)
         # The kernel logs an OOM kill only after it has counted it and sent the signal.
         by_kernel = (
             number == signal.SIGKILL and report.sender and report.sender.origin is Origin.KERNEL
@@ -180,13 +172,14 @@ class Handlers:
 
     def _act(self, request: Request) -> Reply:
         job, ad = self._own_job(request), request.ad
-        if ad.text("Action") not in (Action.HOLD, Action.REQUEUE) or not job.slot_name:
+        if ad.text("Action") not in list(Action) or not job.slot_name:
             raise Refused("that cannot be asked of the startd")
         for_slot_ad: Reply = {
             "CondorHooksVerdictRun": ad.integer("Run"),
             "CondorHooksVerdictAction": ad.text("Action"),
             "CondorHooksVerdictReason": ad.text("Reason"),
             "CondorHooksVerdictSubCode": ad.integer("SubCode"),
+            "CondorHooksVerdictAwaitsUpdate": ad.flag("AwaitsUpdate"),
         }
         self.slots.note_verdict(job, for_slot_ad)
         return {}
@@ -200,9 +193,3 @@ class Handlers:
     def _chirp(self, request: Request) -> Reply | None:
         starter = _starter_of(request.process)
         return {} if self.chirp_relay.has_sent(starter.identity, request.ad) else None
-
-    def _release(self, request: Request) -> Reply:
-        job = self._job_of(request, or_hook=True)
-        if job and not is_alive(job.supervisor):
-            self.slots.finish(job)
-        return {}

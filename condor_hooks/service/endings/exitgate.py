@@ -8,7 +8,8 @@ Rejected: a starter exit hook. When one exits, the starter leaves too, whether o
 the job's output. A hook that stays instead costs each job a timeout, and its output if killed.
 
 The gate is a process of its own that does nothing else, so a service that hangs delays no job that
-ends normally, and a killed one by `LONGEST_HOLD_S`. If either dies, the kernel lets all go.
+ends normally, and a killed one by `LONGEST_HOLD_S`. If either dies, the kernel lets all go, and a
+gate that hangs is killed by its watchdog.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from condor_hooks.kernel.forks import fork
 from condor_hooks.verdict.words import StrEnum
 
 LONGEST_HOLD_S = 25.0
+HUNG_AFTER_S = 8  # For this long, a gate that hangs keeps jobs from ending.
 
 
 # A message is one of these words and the ID of the traced thread.
@@ -42,7 +44,7 @@ class News(StrEnum):
 
 
 def _send(line: socket.socket, word: str, thread: int) -> None:
-    with suppress(BlockingIOError):  # The other side hangs, and the deadline takes over.
+    with suppress(OSError):  # The other side hangs or has gone, and the deadline takes over.
         line.send(f"{word} {thread}".encode())
 
 
@@ -63,10 +65,11 @@ class _Tracer:
         libc.prctl(libc.PR_SET_NAME, b"condor-exitgate")
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         deaths = libc.signalfd([signal.SIGCHLD])
+        watchdog = libc.Watchdog(HUNG_AFTER_S)
         while True:
             wait = min(self._release_at.values(), default=math.inf) - time.monotonic()
-            timeout = None if wait == math.inf else max(wait, 0)
-            select.select([self._service.fileno(), deaths], [], [], timeout)
+            select.select([self._service.fileno(), deaths], [], [], max(0, min(wait, 1)))
+            watchdog.feed()
             libc.read_signals(deaths)
             for word, thread in _receive(self._service):
                 if word == _Order.WATCH:
@@ -100,7 +103,7 @@ class _Tracer:
 
 
 class ExitGate:
-    """The service's side. It forks, so make it before any thread."""
+    """The service's side. The child that it forks takes no lock, so other threads do no harm."""
 
     def __init__(self) -> None:
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
@@ -114,6 +117,16 @@ class ExitGate:
 
         with theirs:
             self.pid = fork(become_gate)
+
+    @property
+    def is_stopped(self) -> bool:
+        process = procfs.process(self.pid)
+        return process is not None and process.state in "Tt"
+
+    def close(self) -> None:
+        """The gate then ends, if it has not already."""
+        self.socket.close()
+        os.waitpid(self.pid, 0)
 
     def watch(self, thread: int) -> None:
         _send(self.socket, _Order.WATCH, thread)

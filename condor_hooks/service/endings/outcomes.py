@@ -12,13 +12,13 @@ from condor_hooks.kernel.procfs import Identity
 from condor_hooks.service.endings.reports import Reports
 from condor_hooks.service.endings.sickness import Sickness
 from condor_hooks.service.slots.jobs import JobRecord, JobStore
+from condor_hooks.verdict import causes
 from condor_hooks.verdict.rules import NODES_FAULTS
-from condor_hooks.verdict.words import ExitCause, ExitClass
+from condor_hooks.verdict.words import ExitClass
 
 _LOGGED = ("Job", "User", "Class", "Cause", "Verified", "Action", "KilledBy")
 _NATURAL_ENDS = (ExitClass.EXITED, ExitClass.STRAY_PROCESSES)
 _CLASSES = {exit_class.value for exit_class in ExitClass}
-_CAUSES = {cause.value for cause in ExitCause}
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Outcomes:
         job, summary = self._provisional.pop(starter)
         self._counted.add(starter)
         exit_class, cause = summary.text("Class"), summary.text("Cause")
-        self.counts[exit_class, cause if cause in _CAUSES else ""] += 1
+        self.counts[exit_class, cause if cause in causes.WORDS else ""] += 1
         fields = " ".join(f"{name}={unparse(summary.get(name))}" for name in _LOGGED)
         log.info("%s: Verdict: %s Uid=%d", job.slot_name, fields, job.uid)
         if exit_class in NODES_FAULTS and (harm := self._reports.harm_to(job)):

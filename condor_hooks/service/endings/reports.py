@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import threading
+from functools import lru_cache
 from signal import SIGKILL, SIGQUIT, SIGTERM
 
 from condor_hooks.agreements.cgroupnames import JOB_PREFIX, MAIN
@@ -15,6 +17,21 @@ from condor_hooks.verdict.observations import LostProcess, Sender, ServiceReport
 from condor_hooks.verdict.words import OomLimit, Origin
 
 _SHOWN_PARENTS = 4
+_NAME_DEADLINE_S = 0.3
+
+
+@lru_cache(maxsize=1024)
+def _look_up_user(uid: int) -> list[str]:
+    """In a thread, since a directory server may hang. The list gets the name once that is known."""
+    found: list[str] = []
+    asker = threading.Thread(target=lambda: found.append(procfs.user_name(uid)), daemon=True)
+    asker.start()
+    asker.join(_NAME_DEADLINE_S)
+    return found
+
+
+def _user_name(uid: int) -> str:
+    return next(iter(_look_up_user(uid)), f"uid {uid}")
 
 
 def describe(sender: ProcessRecord | None, is_in_job: bool = False) -> str:
@@ -23,7 +40,7 @@ def describe(sender: ProcessRecord | None, is_in_job: bool = False) -> str:
         return "the kernel"
     details = [f"pid {sender.pid}"]
     if sender.uid is not None:
-        details.append(procfs.user_name(sender.uid))
+        details.append(_user_name(sender.uid))
     if not is_in_job:
         # Whatever PID 1 starts is in a unit of its own, so PID 1's unit tells nothing.
         parents = [record for record in sender.ancestors() if record.pid != 1]
@@ -119,12 +136,14 @@ class Reports:
             sender=sender,
             oom_daemon=Sender(Origin.OOM_DAEMON, describe(daemon)) if daemon else None,
             saw_every_process=not (self._watch.blind_spots or family.has_gaps or not job.main),
+            has_lost_evidence=family.has_lost_evidence,
             lost=lost,
             lost_count=lost_count,
             startd_is_shutting_down=self._startd_is_shutting_down(job),
             oom_was_confined=SOME_NUMA_NODES in family.oom_domains,
             oom_kills=len(victims),
             oom_limits=frozenset(filter(None, limits)),
+            lacks_oom_limit=family.lacks_oom_domain,
             first_oom_victim=next((kill.name for kill in victims.values()), ""),
             main_is_oom_victim=True if main_kill else False if would_know else None,
             main_oom_limit=self._limit(main_kill.domain, job) if main_kill else None,

@@ -67,6 +67,7 @@ class Slots:
         self.startd = startd.Startd(installation.tools)
         self._threads = ThreadPoolExecutor(max_workers=4)
         self._limits: dict[Identity, Future[SlotLimits]] = {}
+        self._scattering: dict[Identity, Future[None]] = {}
         self._unplaced: set[Family] = set()
 
     def _stored_family(self, supervisor: Identity, starter: Identity) -> Family:
@@ -124,8 +125,15 @@ class Slots:
             # Otherwise any OOM kill in the job, for whatever shortage, takes the supervisor too.
             files.try_write(f"{job.slot_cgroup}/memory.oom.group", 0)
         if procfs.is_in_pid_namespace(job.supervisor[0]):
-            _scatter_pids(job.supervisor[0])
+            self._scattering[job.supervisor] = self._threads.submit(
+                _scatter_pids, job.supervisor[0]
+            )
         self.jobs.save(job)
+
+    def is_preparing(self, supervisor: Identity) -> bool:
+        """While this holds, the supervisor must not start its job."""
+        self._scattering = {s: work for s, work in self._scattering.items() if not work.done()}
+        return supervisor in self._scattering
 
     def note_start(self, job: JobRecord, main: int, init: int, tag: int | None, late: bool) -> None:
         job = replace(job, main=main, init=init, tag=tag, has_started=True)

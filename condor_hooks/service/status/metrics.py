@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -92,14 +93,25 @@ class MetricsFile:
         self._path = ""
         self._error = ""
         self.is_knob_stale = True
+        self._writer = threading.Thread()
+        self._writer.start()
 
-    def write(self) -> None:
+    def write(self, wait_s: float = 0.0) -> None:
+        """In a thread, since the knob costs a process and the folder may hang."""
+        self._writer.join(wait_s)
+        if not self._writer.is_alive():
+            data = generate_latest(self._figures())
+            self._writer = threading.Thread(target=self._write, args=[data], daemon=True)
+            self._writer.start()
+            self._writer.join(wait_s)
+
+    def _write(self, data: bytes) -> None:
         error = ""
         try:
             if self.is_knob_stale:
                 self._path, self.is_knob_stale = self._tools.knob(KNOB).strip('"'), False
             if self._path:
-                _replace(Path(self._path), generate_latest(self._figures()))
+                _replace(Path(self._path), data)
         except OSError as failure:
             error = f"cannot write {KNOB} {self._path}: {failure.strerror}"
         except ToolError as failure:

@@ -27,6 +27,7 @@ class OomKill:
     # The cgroup whose limit ran out, WHOLE_NODE or SOME_NUMA_NODES. None for the further victims of
     # a group kill, and when the kernel's rate limit has dropped the line that says it.
     domain: str | None
+    follows_another: bool = False  # in a group kill
 
 
 def _unescape(text: str) -> str:
@@ -37,6 +38,7 @@ def _unescape(text: str) -> str:
 class OomLogParser:
     def __init__(self) -> None:
         self._announced: tuple[int, str] | None = None
+        self._is_in_group = False
 
     def feed(self, record: str) -> OomKill | None:
         """One record of /dev/kmsg: "priority,sequence,time,flags;message"."""
@@ -45,15 +47,18 @@ class OomLogParser:
         if not (priority.isascii() and priority.isdecimal()) or int(priority) > 7:
             return None  # A process wrote it, not the kernel.
         if summary := _SUMMARY.fullmatch(message):
+            self._is_in_group = False
             otherwise = SOME_NUMA_NODES if summary["confined"] else WHOLE_NODE
             self._announced = int(summary["pid"]), _unescape(summary["cgroup"] or otherwise)
+        elif message.endswith("memory.oom.group set"):
+            self._is_in_group = True
         elif killed := _KILLED.fullmatch(message):
             pid = int(killed["pid"])
             domain = WHOLE_NODE if killed["cause"] == "Out of memory" else None
             if self._announced and self._announced[0] == pid:
                 domain = self._announced[1]
             self._announced = None
-            return OomKill(pid, _unescape(killed["name"]), domain)
+            return OomKill(pid, _unescape(killed["name"]), domain, self._is_in_group)
         return None
 
 

@@ -11,7 +11,7 @@ from condor_hooks.kernel import files
 from condor_hooks.service.watching.kernellog import KernelLog
 from condor_hooks.service.watching.processtable import ProcessTable
 from condor_hooks.service.watching.procevents import ProcEvents
-from condor_hooks.service.watching.tracing import Tracer
+from condor_hooks.service.watching.tracing import Trace, Tracer
 
 _Source = TypeVar("_Source")
 
@@ -24,6 +24,7 @@ class KernelWatch:
         self.events = self._open(ProcEvents, "process events")
         self._tracer = self._open(Tracer, "the senders of signals")
         self._log = self._open(KernelLog, "the kernel log")
+        self._was_overrun = False
         self.table = ProcessTable(master=os.getppid())
         self.table.rescan()
 
@@ -54,17 +55,24 @@ class KernelWatch:
 
     def catch_up(self) -> None:
         deaths = self.table.take_deaths()
-        sent, last_names = self._tracer.read() if self._tracer else ([], {})
+        trace = self._tracer.read() if self._tracer else Trace()
         kills = self._log.read() if self._log else []
         self.follow_processes()  # Read last, these make known every process that the others name.
-        for thread, name in last_names.items():
+        for thread, name in trace.last_names.items():
             self.table.note_last_name(thread, name)
-        for one in sent:
+        for one in trace.sent:
             self.table.note_signal(one)
+        for thread in trace.muted:
+            self.table.note_muted(thread)
         for kill in kills:
             self.table.note_oom_kill(kill)
-        for death in deaths:
-            self.table.note_death(*death)
+        # A signal comes before its death, so it can have been lost at the last reading too.
+        may_lack_signals, self._was_overrun = (
+            self._was_overrun or trace.was_overrun,
+            trace.was_overrun,
+        )
+        for dead, status in deaths:
+            self.table.note_death(dead, status, may_lack_signals)
         self.table.forget_the_long_gone()
 
     def catch_up_for_report(self) -> None:

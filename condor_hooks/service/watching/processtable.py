@@ -18,7 +18,7 @@ from condor_hooks.service import startd
 from condor_hooks.service.watching import procevents
 from condor_hooks.service.watching.kernellog import OomKill
 from condor_hooks.service.watching.tracing import SignalSent
-from condor_hooks.verdict.signalnames import is_crash
+from condor_hooks.verdict.signalnames import SHELL_SIGNAL_BASE, is_crash
 from condor_hooks.verdict.words import Origin
 
 _REMEMBER_S = 10.0
@@ -29,6 +29,7 @@ _MOST_VICTIMS = 10_000
 _MOST_LIMITS = 16
 _MOST_LOST_OF_A_KIND = 3
 _RAISED_AGAIN_WITHIN_NS = 600 * 10**9
+_EXITS_OF_A_SIGNAL_WITHIN_NS = 60 * 10**9
 _TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
 _HTCONDOR = ("condor_starter", "condor_procd", "condor_startd", "condor_master")
 _OOM_DAEMONS = ("systemd-oomd", "earlyoom", "oomd", "nohang")
@@ -52,17 +53,19 @@ class Family:
     # A crowded node can forget a job's main process before its supervisor has named it.
     oldest: dict[int, ProcessRecord] = field(default_factory=dict)
     has_gaps: bool = False  # We have missed events, or were not there for some.
+    has_lost_evidence: bool = False  # The kernel has dropped what may be a member's fate.
     lost: list[ProcessRecord] = field(default_factory=list)  # the first few of each kind
     lost_count: int = 0
-    oom_daemon: ProcessRecord | None = None  # It has signalled a member, which has then ended.
+    oom_daemon: ProcessRecord | None = None  # A member has died of its signal.
     oom_victims: dict[int, OomKill] = field(default_factory=dict)
     oom_domains: set[str] = field(default_factory=set)
+    lacks_oom_domain: bool = False
 
 
 class ProcessRecord:
     __slots__ = (
-        "born_by", "depth", "family", "killer", "lost_to", "name", "parent", "pid", "signals",
-        "starter", "threads", "uid", "unit",
+        "born_by", "depth", "family", "is_muted", "killer", "lost_to", "name", "parent", "pid",
+        "signals", "starter", "threads", "uid", "unit",
     )  # fmt: skip
 
     def __init__(self, pid: int, parent: ProcessRecord | None, born_by: float = 0.0) -> None:
@@ -77,6 +80,7 @@ class ProcessRecord:
         self.family: Family | None = None
         self.starter: procfs.Identity | None = None  # its own, if it is one of our startd's
         self.signals: dict[int, Received] = {}  # by number, for a member of a family
+        self.is_muted = False  # Of its signals, only SIGKILL is traced.
         self.lost_to = 0  # the fault, or the signal from outside its family, that has ended it
         self.killer: ProcessRecord | None = None  # in the second case
 
@@ -120,11 +124,10 @@ def _refresh(record: ProcessRecord) -> None:
         record.unit = unit_in(files.read_or_empty(f"/proc/{record.pid}/cgroup")) or record.unit
 
 
-def _note_oom_daemon(dead: ProcessRecord, family: Family) -> None:
-    """A process that catches the daemon's SIGTERM and exits is its victim too."""
-    for _, sender in dead.signals.values():
-        if origin(sender, dead) is Origin.OOM_DAEMON:
-            family.oom_daemon = family.oom_daemon or sender
+def _drop_senders(record: ProcessRecord) -> None:
+    """Or a chain of processes that each signal the next would keep every record alive."""
+    if not record.alive and not (record.family and record.family.oldest.get(record.pid) is record):
+        record.signals = {}
 
 
 def _uptime() -> float:
@@ -139,7 +142,7 @@ class ProcessTable:
         self.families: set[Family] = set()  # those that have members
         self.has_missed_events = False
         self.event_losses = 0
-        self._deaths: list[tuple[ProcessRecord, int]] = []  # by a signal, not yet looked into
+        self._deaths: list[tuple[ProcessRecord, int]] = []  # and statuses, for `take_deaths`
 
     def get(self, thread: int) -> ProcessRecord | None:
         return self._by_id.get(thread)
@@ -164,6 +167,8 @@ class ProcessTable:
         for family in self.families:
             family.members.clear()
         self.families.clear()
+        for _, _, record in self._gone:
+            _drop_senders(record)
         self._gone.clear()
         for record in earlier.values():
             record.threads.clear()
@@ -213,7 +218,7 @@ class ProcessTable:
                 self.has_missed_events = True
                 self.event_losses += 1
                 for family in self.families:
-                    family.has_gaps = True
+                    family.has_gaps = family.has_lost_evidence = True
             elif (record := self._by_id.get(second)) is None:
                 continue
             elif kind == procevents.EXIT:
@@ -255,9 +260,13 @@ class ProcessTable:
             family.members.discard(record.pid)
             if not family.members:
                 self.families.discard(family)
-            if os.WIFSIGNALED(status):
-                self._deaths.append((record, os.WTERMSIG(status)))
-            _note_oom_daemon(record, family)
+            if os.WIFSIGNALED(status) or os.WEXITSTATUS(status) > SHELL_SIGNAL_BASE:
+                self._deaths.append((record, status))
+
+    def note_muted(self, thread: int) -> None:
+        if record := self._by_id.get(thread):
+            record.is_muted = True
+            record.signals = {n: one for n, one in record.signals.items() if n == signal.SIGKILL}
 
     def note_last_name(self, thread: int, name: str) -> None:
         if (record := self._by_id.get(thread)) and record.pid == thread:
@@ -273,6 +282,8 @@ class ProcessTable:
         if sent.sender is not None:
             sender = self._by_id.get(sent.sender) or ProcessRecord(sent.sender, None)
             if sender.pid in (family.root, os.getpid()):
+                if sent.number != signal.SIGKILL and target.pid != family.root:
+                    target.signals.pop(sent.number, None)  # It has survived that one.
                 return  # The supervisor has passed it on, or we are clearing the job away.
         if earlier := target.signals.get(sent.number):
             # Many programs catch a signal, tidy up, and send it to themselves.
@@ -285,24 +296,34 @@ class ProcessTable:
             for record in (sender, *sender.ancestors()):
                 _refresh(record)
         target.signals[sent.number] = Received(sent.at, sender)
-        if not target.alive:
-            _note_oom_daemon(target, family)
 
     def take_deaths(self) -> list[tuple[ProcessRecord, int]]:
         """For `note_death`, once the trace of signals has been read up to this moment."""
         deaths, self._deaths = self._deaths, []
         return deaths
 
-    def note_death(self, dead: ProcessRecord, number: int) -> None:
+    def note_death(self, dead: ProcessRecord, status: int, may_lack_signals: bool) -> None:
         """Keep it if it was a fault or came from outside. A job's own signals are its business."""
         family = dead.family
         assert family
+        has_exited = os.WIFEXITED(status)
+        number = os.WEXITSTATUS(status) - SHELL_SIGNAL_BASE if has_exited else os.WTERMSIG(status)
         supervisor = family.oldest.get(family.root)
         passed_on = (
             supervisor.signals.get(number) if supervisor and number != signal.SIGKILL else None
         )
-        _, sender = dead.signals.get(number) or passed_on or Received(0, None)
-        if origin(sender, dead) in (Origin.OUTSIDE, Origin.OOM_DAEMON):
+        received = dead.signals.get(number) or passed_on
+        at, sender = received or Received(0, None)
+        whence = origin(sender, dead)
+        # A program such as the JVM catches SIGTERM, and then exits as if it had died of it.
+        is_prompt = time.monotonic_ns() - at < _EXITS_OF_A_SIGNAL_WITHIN_NS
+        if whence is Origin.OOM_DAEMON and (is_prompt or not has_exited):
+            family.oom_daemon = family.oom_daemon or sender
+        if has_exited:
+            return
+        if not received and (may_lack_signals or dead.is_muted):
+            family.has_lost_evidence = True
+        if whence in (Origin.OUTSIDE, Origin.OOM_DAEMON):
             dead.killer = sender
         elif not (is_crash(number) and sender in (None, dead)):
             return
@@ -316,6 +337,7 @@ class ProcessTable:
         victim = self._by_id.get(kill.pid)
         if not victim or not (family := victim.family):
             return
+        family.lacks_oom_domain |= kill.domain is None and not kill.follows_another
         if kill.domain is not None and len(family.oom_domains) < _MOST_LIMITS:
             family.oom_domains.add(kill.domain)
         if len(family.oom_victims) < _MOST_VICTIMS or victim.pid in family.oldest:
@@ -327,3 +349,4 @@ class ProcessTable:
             _, thread, record = self._gone.popleft()
             if self._by_id.get(thread) is record and thread not in record.threads:
                 del self._by_id[thread]
+            _drop_senders(record)

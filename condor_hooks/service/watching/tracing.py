@@ -10,9 +10,10 @@ import os
 import re
 import struct
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from condor_hooks.kernel import files, libc, mounts
 
@@ -22,8 +23,10 @@ _SIGNAL_EVENT = "events/signal/signal_generate"
 _EXIT_EVENT = "events/sched/sched_process_exit"  # for the name of a sender that is gone
 # Not ignored (1) or already pending (2); and not CHLD, CONT, URG or WINCH, which end nothing.
 _SIGNAL_FILTER = "result != 1 && result != 2 && sig != 17 && sig != 18 && sig != 23 && sig != 28"
-_BUFFER_KB_PER_CPU = 512
-_MOST_PAGES_PER_CPU = 256
+_BUFFER_KB_PER_CPU = 1024
+_MOST_PAGES_PER_CPU = 512
+_FLOOD = 1000  # signals to one thread between two readings, where the buffer holds about 20,000
+_MOST_MUTED = 32
 
 # The kinds of ring buffer entry; see include/linux/ring_buffer.h.
 _PADDING, _TIME_EXTEND, _TIME_STAMP = 29, 30, 31
@@ -39,6 +42,16 @@ class SignalSent:
     sender: int | None  # None for the kernel
     target: int
     number: int
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What has happened since the last reading."""
+
+    sent: Sequence[SignalSent] = ()  # in order
+    last_names: Mapping[int, str] = field(default_factory=dict)  # of threads that have exited
+    muted: Sequence[int] = ()
+    was_overrun: bool = False
 
 
 class Format:
@@ -95,6 +108,7 @@ class Tracer:
         self._fds: list[int] = []
         self._pipes: list[int] = []
         self.event_losses = 0
+        self._muted: list[int] = []
         if os.path.isdir(self._folder):
             os.rmdir(self._folder)  # left by a service that was killed
         os.mkdir(self._folder)
@@ -120,11 +134,27 @@ class Tracer:
         files.try_write(f"{folder}/trace_options", "norecord-cmd")  # a cost at each task switch
         files.write(f"{folder}/buffer_size_kb", _BUFFER_KB_PER_CPU)
         files.try_write(f"{folder}/trace_clock", "mono")  # to order signals from different CPUs
-        files.write(f"{folder}/{_SIGNAL_EVENT}/filter", _SIGNAL_FILTER)
+        self._write_filter()
         for event in (_SIGNAL_EVENT, _EXIT_EVENT):
             files.write(f"{folder}/{event}/enable", 1)
         for pipe in glob.glob(f"{folder}/per_cpu/cpu*/trace_pipe_raw"):
             self._pipes.append(self._open(pipe, os.O_RDONLY | os.O_NONBLOCK))
+
+    def _write_filter(self) -> None:
+        unmuted = " && ".join(f"pid != {thread}" for thread in self._muted)
+        floods = f" && (sig == 9 || ({unmuted}))" if unmuted else ""
+        files.write(f"{self._folder}/{_SIGNAL_EVENT}/filter", _SIGNAL_FILTER + floods)
+
+    def _mute_floods(self, sent: list[SignalSent], exited: Container[int]) -> list[int]:
+        """Of a thread that is flooded with signals only SIGKILL is traced from now on, so that
+        its job alone loses evidence. Returns those that are new."""
+        counts = Counter(one.target for one in sent)
+        flooded = [t for t, count in counts.items() if count > _FLOOD and t not in self._muted]
+        muted = [t for t in self._muted + flooded if t not in exited][-_MOST_MUTED:]
+        if muted != self._muted:
+            self._muted = muted
+            self._write_filter()
+        return flooded
 
     def _pages(self) -> Iterator[bytes]:
         for pipe in self._pipes:
@@ -138,9 +168,8 @@ class Tracer:
                 self.event_losses += self._header.number(page, "commit") & ~_COMMIT_MASK != 0
                 yield page
 
-    def read(self) -> tuple[list[SignalSent], dict[int, str]]:
-        """The signals since the last call, in order; and the names of those who have exited."""
-        sent, names = [], {}
+    def read(self) -> Trace:
+        sent, names, losses_before = [], {}, self.event_losses
         signal, leave = self._signal, self._exit
         for page in self._pages():
             for time, data in entries(page, self._header):
@@ -152,7 +181,8 @@ class Tracer:
                     sender = signal.number(data, "common_pid") if by_process else None
                     target, number = signal.number(data, "pid"), signal.number(data, "sig")
                     sent.append(SignalSent(time, sender, target, number))
-        return sorted(sent, key=lambda one: one.at), names
+        sent.sort(key=lambda one: one.at)
+        return Trace(sent, names, self._mute_floods(sent, names), self.event_losses > losses_before)
 
     def close(self) -> None:
         files.try_write(f"{self._folder}/events/enable", 0)

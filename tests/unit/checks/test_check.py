@@ -14,11 +14,12 @@ from hypothesis import given
 from condor_hooks import __version__
 from condor_hooks.agreements import requests
 from condor_hooks.checks import jobuser, knobs, memory, namespaces, ownership, survey
-from condor_hooks.checks.config import Config
 from condor_hooks.checks.finding import Finding, Status, ok, worst
 from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.cli import check as cli
 from condor_hooks.cli.main import main
+from condor_hooks.condor.config import Config
+from condor_hooks.install import apply, render
 from condor_hooks.kernel import cgroups, mounts
 from tests.helpers.nodes import OF_THIS_MACHINE, assert_only, found, make_site
 from tests.helpers.strategies import hostile_text
@@ -58,7 +59,7 @@ def test_a_sound_configuration_has_no_problem(tmp_path, how):
         ("STARTER.USER_JOB_WRAPPER = /bin/env", "overrides", "critical", "no job is supervised"),
         ("STARTER.CGROUP_MEMORY_LIMIT_POLICY = hard", "overrides", "critical", "room"),
         ("STARTD_ATTRS = Rack", "overrides", "critical", "$(STARTD_ATTRS)"),
-        ("STARTER_UPDATE_INTERVAL = 300", "overrides", "warning", "too late"),
+        ("KILL = false", "overrides", "warning", "upload a killed run's files"),
         ("DAEMON_LIST = MASTER STARTD", "overrides", "warning", "service is not started"),
         ("JOB_TRANSFORM_NAMES = Site", "submit-overrides", "warning", "drops CondorHooks"),
         (HOOK, "hook-keywords", "warning", "configure execute --profile nested &&"),
@@ -71,12 +72,32 @@ def test_a_sound_configuration_has_no_problem(tmp_path, how):
         ("CONDOR_HOOKS_OBSERVE_ONLY = TARGET.Trial", "knobs", "critical", "true or false"),
         ("CONDOR_HOOKS_OOM_POLICY = holt", "knobs", "warning", "hold, report or continue"),
         ("CONDOR_HOOKS_KILL_WAIT = 3 +", "knobs", "warning", "number of seconds"),
-        ("CONDOR_HOOKS_POLICY_WAIT = 30", "knobs", "warning", "POLICY_WAIT = 90"),
         ("CONDOR_HOOKS_OOMPOLICY = hold", "knobs", "warning", "to CONDOR_HOOKS_OOM_POLICY"),
     ],
 )
 def test_a_later_line(tmp_path, line, name, status, phrase):
     assert_only(found(make_site(tmp_path, after=line, service=True)), name, status, phrase)
+
+
+@pytest.mark.parametrize(
+    ("line", "name", "phrase"),
+    [
+        ("STARTER_UPDATE_INTERVAL = 300", "overrides", "too late"),
+        ("CONDOR_HOOKS_POLICY_WAIT = 30", "knobs", "POLICY_WAIT = 90"),
+    ],
+)
+def test_a_later_line_that_matters_only_without_the_service(tmp_path, line, name, phrase):
+    assert_only(found(make_site(tmp_path, after=line)), name, "warning", phrase)
+
+
+def test_a_site_that_has_file_access_by_an_earlier_default_keeps_it_and_is_told(tmp_path):
+    site = make_site(tmp_path)
+    (file,) = (one for one in render.submit_files(tmp_path / "config.d") if "99-" in str(one.path))
+    assert "RETURN_OUTPUT = false" in file.text
+    file.path.write_text("if ! defined X\n  CONDOR_HOOKS_RETURN_OUTPUT = true\nendif\n")
+    for _ in range(2):
+        apply.write(render.submit_files(file.path.parent)[-1])
+    assert_only(found(site), "file-access", "warning", "read, write and delete")
 
 
 @pytest.mark.parametrize(

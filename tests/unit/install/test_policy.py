@@ -1,8 +1,9 @@
 """The expressions of config.d, as HTCondor's own reader expands and evaluates them."""
 
+import classad2
 import pytest
 
-from tests.helpers.nodes import configured, value_of
+from tests.helpers.nodes import as_ad, configured, value_of
 
 BUSY_SITE = """
 PREEMPT = TARGET.Overdue =?= true
@@ -13,10 +14,12 @@ WANT_HOLD_SUBCODE = 7
 WANT_SUSPEND = true
 WANT_SUSPEND_VANILLA = true
 MAXJOBRETIREMENTTIME = 3600
+KILL = false
+KILL_VANILLA = false
 """
 POLICY = [line.split()[0] for line in BUSY_SITE.strip().split("\n")]
-SITES_OWN = [False, False, True, "the site's", 7, True, True, 3600]
-HELD = [True, True, True, "ours", 102, False, False, -1]
+SITES_OWN = [False, False, True, "the site's", 7, True, True, 3600, False, False]
+HELD = [True, True, True, "ours", 102, False, False, -1, True, True]
 VERDICT = {"ChirpExitRun": 5, "ChirpExitReason": "ours", "ChirpHoldSubCode": 102}
 FROM_SERVICE = {
     "CondorHooksVerdictRun": 5,
@@ -125,6 +128,16 @@ def test_managed_turns_htcondors_cgroups_off_for_good_and_needs_the_service(tmp_
     assert starts == [True, False]
 
 
+EARLY = {
+    "ChirpGuardedRun": None,
+    "ChirpExitClass": None,
+    "MachineAttrCondorHooksGuardsEveryJob0": True,
+    "WantRemoteUpdates": True,
+    "JobUniverse": 5,
+    "EnteredCurrentStatus": 9,
+}
+
+
 @pytest.mark.parametrize(
     ("changes", "released"),
     [
@@ -133,12 +146,73 @@ def test_managed_turns_htcondors_cgroups_off_for_good_and_needs_the_service(tmp_
         ({"NumHolds": 6}, False),
         ({"HoldReasonSubCode": 104}, False),
         ({"HoldReasonCode": 21}, False),
-        ({"ChirpExitClass": "OutOfMemory"}, False),
+        ({"ChirpExitClass": "OutOfMemory", "ChirpExitRun": 5}, False),
         ({"ChirpGuardedRun": 4}, False),
         ({"ChirpGuardedRun": None}, False),
+        ({"HoldReason": "Job has exceeded request_disk (1 GB)."}, False),
+        ({"ChirpExitClass": "OutOfMemory", "ChirpExitRun": 4}, True),
+        (EARLY, True),
+        ({**EARLY, "EnteredCurrentStatus": 600}, False),
+        ({**EARLY, "ChirpSupervisedRun": 5}, False),
+        ({**EARLY, "WantDocker": True}, False),
+        ({**EARLY, "MachineAttrCondorHooksGuardsEveryJob0": False}, False),
     ],
 )
 def test_only_a_false_hold_of_a_guarded_run_is_released(busy, changes, released):
     held = {"HoldReasonCode": 34, "HoldReasonSubCode": 0, "NumHolds": 1, "JobCurrentStartDate": 5}
+    held["HoldReason"] = "Job has gone over cgroup memory limit of 64 megabytes."
     job = {**held, "ChirpGuardedRun": 5, "ChirpExitClass": "Unknown", **changes}
     assert value_of(busy, "SCHEDD", "SYSTEM_PERIODIC_RELEASE_CondorHooks", **job) is released
+
+
+@pytest.mark.parametrize(
+    ("site", "job", "released"),
+    [
+        ("false", "HoldReasonCode == 34 && NumHolds < 3", True),
+        ("HoldReasonCode == 34", "false", True),
+        ("false", "HoldReasonCode == 34 && NumHolds < 1", False),
+        ("HoldReasonCode != 21", "HoldReasonCode == 34 && HoldReasonCode != 21", False),
+    ],
+)
+def test_a_release_that_waits_for_code_34_gets_ours(tmp_path, site, job, released):
+    schedd = configured(tmp_path, f"SYSTEM_PERIODIC_RELEASE = {site}")["SCHEDD"]
+    held = {"HoldReasonCode": 21, "HoldReasonSubCode": 102, "NumHolds": 1, "JobCurrentStartDate": 5}
+    ad = as_ad({**held, "ChirpExitClass": "OutOfMemory", "ChirpExitRun": 5})
+    ad["PeriodicRelease"] = classad2.ExprTree(job)
+    # The bindings take a backslash for an escape, and a config file does not.
+    text = schedd["SYSTEM_PERIODIC_RELEASE_CondorHooksAs34"].replace("\\", "\\\\")
+    ad["Release"] = classad2.ExprTree(text)
+    assert ad.eval("Release") is released
+
+
+def test_a_verdict_that_waits_for_the_starters_update_has_the_job_suspended_first(busy):
+    slot = {**FROM_SERVICE, "CondorHooksVerdictAwaitsUpdate": True, "State": "Claimed"}
+    job, knobs = {"JobCurrentStartDate": 5}, ("PREEMPT", "WANT_SUSPEND", "SUSPEND")
+    assert [value_of(busy, "STARTD", knob, job, **slot) for knob in knobs] == [False, True, True]
+    update = {**VERDICT, "ChirpExitAction": "hold"}
+    assert [value_of(busy, "STARTD", knob, job, update, **slot) for knob in POLICY] == HELD
+
+
+def test_what_the_negotiator_sees_names_no_attribute_that_differs_between_runs(busy):
+    published = ("START", "MAXJOBRETIREMENTTIME", *busy["STARTD"]["STARTD_ATTRS"].split())
+    expressions = (classad2.ExprTree(busy["STARTD"][name]) for name in published)
+    names = {name for one in expressions for name in classad2.ClassAd().externalRefs(one)}
+    assert {name.rpartition(".")[2] for name in names if "Chirp" in name or "Date" in name} == {
+        "ChirpAvoidNodes",
+        "ChirpAvoidNodesUntil",
+    }
+
+
+@pytest.mark.parametrize(
+    ("site", "interval", "awaits"),
+    [
+        ("STARTER_UPDATE_INTERVAL = 77", 77, False),
+        ("STARTER_UPDATE_INTERVAL = 10", 10, False),
+        ("CONDOR_HOOKS_UPDATE_INTERVAL = 20", 20, False),
+        ("CONDOR_HOOKS_AWAIT_UPDATE = true", 40, True),
+    ],
+)
+def test_with_the_service_the_starters_interval_stays_the_sites(tmp_path, site, interval, awaits):
+    config = configured(tmp_path, site, service=True)
+    assert value_of(config, "STARTER", "STARTER_UPDATE_INTERVAL") == interval
+    assert value_of(config, "STARTD", "CondorHooksAwaitUpdate") is awaits

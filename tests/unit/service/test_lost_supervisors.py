@@ -1,6 +1,5 @@
 """The exit gate on real processes, and the verdict that the service gives behind it."""
 
-import json
 import os
 import select
 import signal
@@ -10,12 +9,11 @@ from unittest.mock import Mock
 
 import pytest
 
-from condor_hooks.agreements import attributes, requests
+from condor_hooks.agreements import requests
 from condor_hooks.condor.ads import Ad, format_ad
 from condor_hooks.condor.chirp import ChirpError, read_address
 from condor_hooks.kernel import procfs
 from condor_hooks.service.endings import exitgate, lostsupervisors, starterport
-from condor_hooks.verdict.history import History
 from condor_hooks.verdict.observations import ServiceReport
 from condor_hooks.verdict.words import OomLimit
 from tests.guest.machine import wait_for
@@ -30,10 +28,10 @@ SUPERVISOR = (
 @pytest.fixture
 def gate(monkeypatch, request):
     monkeypatch.setattr(exitgate, "LONGEST_HOLD_S", getattr(request, "param", 600))
+    monkeypatch.setattr(exitgate, "HUNG_AFTER_S", 2 if "stopped" in request.node.name else 600)
     made = exitgate.ExitGate()
     yield made
-    made.socket.close()
-    os.waitpid(made.pid, 0)
+    made.close()
 
 
 @pytest.fixture
@@ -77,6 +75,13 @@ def test_a_silent_service_holds_a_killed_supervisor_only_until_the_deadline(gate
     assert watched[0].wait(60) == -signal.SIGKILL
 
 
+def test_a_gate_that_is_stopped_dies_and_lets_go(gate, watched):
+    os.kill(gate.pid, signal.SIGSTOP)
+    watched[0].communicate(b"\n", timeout=60)
+    with pytest.raises(ConnectionError):
+        news(gate)
+
+
 def test_a_service_that_dies_lets_go(gate, watched):
     watched[0].kill()
     news(gate)
@@ -99,7 +104,7 @@ def test_the_verdict_on_a_lost_supervisors_job(known, exit_class):
     introduction = Ad(format_ad({"Run": 60, "History": EARLIER, "Machine": "node1"}))
     verdict = lostsupervisors.verdict_on(introduction, known)
     chirp = Mock()
-    attributes.publish_for_lost_supervisor(chirp, verdict, 60, immediately=False)
+    lostsupervisors.publish(verdict, introduction, chirp, print)
     (values,) = chirp.set_delayed.call_args.args
     assert values["ChirpExitHistory"] == f"{EARLIER}; {exit_class} node1 1970-01-01T00:01:00Z"
     assert (values["ChirpExitAction"], values["ChirpKilledBy"]) == (
@@ -125,36 +130,6 @@ def test_without_a_sender_an_eviction_is_not_called_a_kill():
 def test_a_run_that_is_no_date_gets_no_verdict(run):
     known = ServiceReport(sender=CRON)
     assert lostsupervisors.verdict_on(Ad(f"Run = {run}"), known) is None
-
-
-# As version 0.2.0 wrote it. Every later release must still read it.
-RECENT_RUNS_1 = {"format": 1, "runs": {"1000 ap#1.0#9": "Evicted node1 1970-01-01T00:01:00Z"}}
-
-
-def test_a_run_that_the_schedd_never_heard_of_enters_the_next_runs_history(tmp_path):
-    path = tmp_path / "recent-runs.json"
-    (entry,) = RECENT_RUNS_1["runs"].values()
-    lostsupervisors.RecentRuns(path).put(1000, "ap#1.0#9", entry)
-    assert json.loads(path.read_text()) == RECENT_RUNS_1
-    after_restart = lostsupervisors.RecentRuns(path)
-    assert after_restart.get(1001, "ap#1.0#9") == ""
-    for stored in (EARLIER, f"{EARLIER}; Unknown node1 1970-01-01T00:01:00Z"):
-        history = History.read(stored, "node1", 120).corrected_by(
-            after_restart.get(1000, "ap#1.0#9")
-        )
-        assert str(history) == f"{EARLIER}; {entry}"
-
-
-def test_jobs_cannot_make_the_recent_runs_grow(tmp_path, monkeypatch):
-    monkeypatch.setattr(lostsupervisors, "_MOST_REMEMBERED", 3)
-    recent = lostsupervisors.RecentRuns(tmp_path / "runs")
-    for number in range(9):
-        recent.put(1000, str(number), EARLIER)
-    assert list(json.loads((tmp_path / "runs").read_text())["runs"]) == [
-        "1000 6",
-        "1000 7",
-        "1000 8",
-    ]
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def test_the_file_has_every_figure_and_takes_the_place_of_a_link(tmp_path):
     path, elsewhere = tmp_path / "hooks.prom", tmp_path / "passwd"
     elsewhere.write_text("kept")
     path.symlink_to(elsewhere)
-    _metrics([f'"{path}"']).write()
+    _metrics([f'"{path}"']).write(wait_s=60)
     samples = {
         (sample.name.removeprefix("condor_hooks_"), *sample.labels.values()): sample.value
         for family in text_string_to_metric_families(path.read_text())
@@ -53,12 +53,12 @@ def test_the_file_has_every_figure_and_takes_the_place_of_a_link(tmp_path):
 
 def test_a_bad_path_is_logged_once_and_a_reconfig_mends_it(tmp_path, caplog):
     metrics = _metrics([f"{tmp_path}/missing/a.prom", f"{tmp_path}/a.prom"])
-    metrics.write()
-    metrics.write()
+    metrics.write(wait_s=60)
+    metrics.write(wait_s=60)
     (said,) = caplog.messages
     assert said.endswith("missing/a.prom: No such file or directory")
     metrics.is_knob_stale = True
-    metrics.write()
+    metrics.write(wait_s=60)
     assert (tmp_path / "a.prom").exists()
 
 

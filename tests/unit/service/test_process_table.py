@@ -1,7 +1,9 @@
 """From the kernel's events to the service's report. The sources of those events need root and a
 guest, so their readings are given here."""
 
+import gc
 import itertools
+import time
 from unittest.mock import Mock
 
 import pytest
@@ -13,7 +15,7 @@ from condor_hooks.service.endings.reports import Reports
 from condor_hooks.service.slots.jobs import JobRecord
 from condor_hooks.service.watching import kernelwatch, processtable, procevents
 from condor_hooks.service.watching.kernellog import WHOLE_NODE, OomKill
-from condor_hooks.service.watching.tracing import SignalSent
+from condor_hooks.service.watching.tracing import SignalSent, Trace
 
 # These are above any real PID.
 MASTER, STARTD, STARTER, SUPERVISOR, MAIN, CHILD, OTHER, CRON, KILLER = range(2**23, 2**23 + 9)
@@ -42,8 +44,8 @@ def exits(pid, status=0, thread=None):
 class Kernel:
     def __init__(self, monkeypatch):
         self._waiting = {"ProcEvents": [], "Tracer": [], "KernelLog": []}
-        self._times = itertools.count(1)
-        for source, nothing in ("ProcEvents", []), ("Tracer", ([], {})), ("KernelLog", []):
+        self._times = itertools.count(time.monotonic_ns())
+        for source, nothing in ("ProcEvents", []), ("Tracer", Trace()), ("KernelLog", []):
             readings = self._waiting[source]
             read = Mock(side_effect=lambda r=readings, n=nothing: r.pop(0) if r else n)
             monkeypatch.setattr(kernelwatch, source, Mock(return_value=Mock(read=read)))
@@ -61,10 +63,10 @@ class Kernel:
         self.family = self.table.get(SUPERVISOR).family
         self.job = JobRecord((SUPERVISOR, 1), (STARTER, 1), 1000, "slot1", self.family, main=MAIN)
 
-    def tells(self, *events, signals=(), names=(), kills=()):
+    def tells(self, *events, signals=(), names=(), kills=(), **trace):
         sent = [SignalSent(next(self._times), *one) for one in signals]
         self._waiting["ProcEvents"].append(events)
-        self._waiting["Tracer"].append((sent, dict(names)))
+        self._waiting["Tracer"].append(Trace(sent, dict(names), **trace))
         self._waiting["KernelLog"].append(kills)
         self.watch.catch_up()
 
@@ -160,11 +162,56 @@ def test_a_flood_of_crashes_is_counted_and_hides_no_kill(kernel):
     assert ([one.signal for one in report.lost], report.lost_count) == ([11, 11, 11, 9], 5001)
 
 
-def test_an_oom_daemons_signal_counts_once_its_victim_has_ended(kernel):
-    kernel.tells(signals=[(KILLER, CHILD, 15)], names={KILLER: "earlyoom"})
+@pytest.mark.parametrize(
+    ("later", "status", "is_cause"),
+    [
+        ([], 15, True),
+        ([], 143 << 8, True),
+        ([], 0, False),
+        ([], 1 << 8, False),
+        ([], 11, False),
+        ([(STARTER, SUPERVISOR, 15), (SUPERVISOR, CHILD, 15)], 15, False),
+    ],
+)
+def test_an_oom_daemons_signal_is_a_cause_only_if_the_process_died_of_it(
+    kernel, later, status, is_cause
+):
+    names = {KILLER: "earlyoom", STARTER: "condor_starter"}
+    kernel.tells(signals=[(KILLER, CHILD, 15), *later], names=names)
     assert kernel.report().oom_daemon is None
-    kernel.tells(exits(CHILD, 1 << 8))
-    assert kernel.report().oom_daemon.description.startswith("earlyoom")
+    kernel.tells(exits(CHILD, status))
+    assert (kernel.report().oom_daemon is not None) == is_cause
+
+
+@pytest.mark.parametrize(
+    ("trace", "signals", "is_lost"),
+    [
+        ({}, [], False),
+        ({"was_overrun": True}, [], True),
+        ({"was_overrun": True}, [(KILLER, CHILD, 15)], False),
+        ({"muted": [CHILD]}, [(CHILD, CHILD, 15)], True),
+        ({"muted": [OTHER]}, [], False),
+    ],
+)
+def test_a_job_has_lost_evidence_only_if_a_death_of_its_own_is_unexplained(
+    kernel, trace, signals, is_lost
+):
+    kernel.tells(exits(CHILD, 15), signals=signals, **trace)
+    assert kernel.report().has_lost_evidence == is_lost
+
+
+def test_a_chain_of_signals_does_not_keep_every_sender(kernel, monkeypatch):
+    monkeypatch.setattr(processtable, "_REMEMBER_S", -1)
+    monkeypatch.setattr(processtable, "_refresh", id)
+    chain = [MAIN, *range(100, 1100)]
+    kernel.tells(
+        *(forks(parent, child) for parent, child in zip(chain, chain[1:])),
+        *map(exits, chain[:-1]),
+        signals=[(parent, child, 10) for parent, child in zip(chain, chain[1:])],
+    )
+    gc.collect()
+    records = (one for one in gc.get_objects() if isinstance(one, processtable.ProcessRecord))
+    assert sum(one.family is kernel.family for one in records) < 200
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ This process is the supervisor, and its parent the starter.
 import logging
 import os
 import subprocess
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,8 +17,10 @@ import pytest
 from condor_hooks.agreements import requests
 from condor_hooks.condor.ads import Ad, format_ad
 from condor_hooks.kernel import cgroups, files, mounts, procfs
+from condor_hooks.service import main as main_loop
 from condor_hooks.service import startd
 from condor_hooks.service.answering.handlers import Handlers, Refused, Request
+from condor_hooks.service.endings import reports
 from condor_hooks.service.endings.outcomes import Outcomes
 from condor_hooks.service.endings.reports import Reports
 from condor_hooks.service.endings.sickness import Sickness
@@ -25,6 +28,7 @@ from condor_hooks.service.slots.cgrouptree import CgroupTree
 from condor_hooks.service.slots.keeper import Slots
 from condor_hooks.service.watching import kernelwatch
 from condor_hooks.service.watching.processtable import ProcessRecord
+from tests.guest.machine import wait_for
 
 US = os.getpid()
 
@@ -53,9 +57,9 @@ class Service:
             SimpleNamespace(is_managed=True, tools=None), folder, CgroupTree(), watch
         )
         lost = Mock(blind_spots=[], watch=Mock(return_value=""))
-        reports = Reports(watch, memory)
-        self.outcomes = Outcomes(self.slots.jobs, reports, Sickness(claim_of=None))
-        self._answer = Handlers(self.slots, watch, reports, lost, Mock(), self.outcomes).answer
+        witness = Reports(watch, memory)
+        self.outcomes = Outcomes(self.slots.jobs, witness, Sickness(claim_of=None))
+        self._answer = Handlers(self.slots, watch, witness, lost, Mock(), self.outcomes).answer
 
     def ask(self, name, pid=US, uid=None, **fields):
         ad = Ad(format_ad({"Request": name, **fields}))
@@ -116,7 +120,7 @@ def test_only_a_hold_or_a_requeue_reaches_the_slots_ad(service):
     with pytest.raises(Refused):
         service.ask("act", Action="drain")
     service.ask("act", Action="hold", Run=5, Reason='a"b', SubCode=102)
-    assert list(service.job.wish.values()) == [5, "hold", "a'b", 102]
+    assert list(service.job.wish.values()) == [5, "hold", "a'b", 102, False]
 
 
 def test_a_job_without_a_waiting_thread_cannot_call_the_node_stalled(service):
@@ -138,6 +142,32 @@ def test_the_first_releases_reply_is_understood():
         {"own"},
         False,
     )
+
+
+def test_words_of_a_newer_service_are_unknown_and_no_error():
+    lost = 'LostName0 = "a"\nLostSignal0 = 9\nLostOrigin0 = "new"\nLostCount = 1\n'
+    reply = Ad(f'{lost}Origin = "new"\nOomCauses = "new own"\nMainOomCause = "new"')
+    report = requests.decode_report(reply)
+    assert (report.sender, report.lost, report.lost_count) == (None, (), 1)
+    assert (report.oom_limits, report.main_oom_limit) == ({"own"}, None)
+
+
+def test_a_directory_server_that_hangs_holds_up_no_answer(monkeypatch):
+    answers = threading.Event()
+    monkeypatch.setattr(reports, "_NAME_DEADLINE_S", 0)
+    monkeypatch.setattr(procfs, "user_name", lambda _: answers.wait(60) and "dora")
+    sender = ProcessRecord(3, None)
+    sender.uid = 54321
+    assert "uid 54321" in reports.describe(sender)
+    answers.set()
+    wait_for(lambda: "dora" in reports.describe(sender), "the name", 60, 0.001)
+
+
+def test_a_fault_in_one_task_does_not_end_the_service_and_is_logged_once(caplog):
+    service = SimpleNamespace(_faults=set())
+    for _ in range(2):
+        main_loop.Service._do(service, lambda: 1 / 0)
+    assert len(caplog.records) == 1
 
 
 def test_an_escaped_process_is_put_back_into_a_cgroup_that_was_deleted(service, main):

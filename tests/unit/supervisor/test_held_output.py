@@ -22,9 +22,10 @@ def send_back(sandbox, **job):
     names = Ad('Out = "job.out"\nErr = "job.err"')
     chirp = SimpleNamespace(get_from_shadow=lambda _: names, write_file=write_file)
     ad = Ad(format_ad({**JOB, **job}))
-    heldoutput.send_back(
-        SimpleNamespace(job=ad, sandbox=str(sandbox), chirp=chirp, warn=warnings.append)
-    )
+    if heldoutput.is_possible(ad):
+        heldoutput.send_back(
+            SimpleNamespace(job=ad, sandbox=str(sandbox), chirp=chirp, warn=warnings.append)
+        )
     return written, warnings
 
 

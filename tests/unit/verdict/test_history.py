@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_hooks.agreements import attributes
+from condor_hooks.agreements import runs
 from condor_hooks.condor import ads
 from condor_hooks.condor.ads import Ad
 from condor_hooks.verdict import history
@@ -66,7 +66,7 @@ def test_a_run_that_htcondor_chose_to_end_is_settled_by_the_next(
         f"NumJobStarts = {starts}\nChirpSupervisedRun = 60\nJobCurrentStartDate = 120\n"
         'ChirpExitHistory = "Unknown n 1970-01-01T00:01:00Z"'
     )
-    assert str(attributes.earlier_runs(job, Ad())) == f"{exit_class} n 1970-01-01T00:01:00Z"
+    assert str(runs.earlier_runs(job, Ad())) == f"{exit_class} n 1970-01-01T00:01:00Z"
 
 
 def test_a_run_that_we_sent_back_still_counts_towards_the_limit():
@@ -75,4 +75,4 @@ def test_a_run_that_we_sent_back_still_counts_towards_the_limit():
         "ChirpSupervisedRun = 60\nChirpExitRun = 60\nJobCurrentStartDate = 120\n"
         'ChirpExitHistory = "Unknown n 1970-01-01T00:01:00Z"'
     )
-    assert attributes.earlier_runs(job, Ad()).in_a_row("Unknown") == 1
+    assert runs.earlier_runs(job, Ad()).in_a_row("Unknown") == 1

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from condor_hooks.agreements import attributes
+from condor_hooks.agreements import runs
 from condor_hooks.condor.ads import Ad
 from condor_hooks.verdict import nextrun
 from condor_hooks.verdict.history import History
@@ -22,8 +22,8 @@ SLOT = {"memory_mb": 64, "limit_mb": 64}
 OWN_OOM = {**SLOT, **oom(OomLimit.OWN), "signal": KILL}
 
 
-def pool(largest_mb=4096, nodes="ab"):
-    return PoolReport(largest_mb, frozenset(nodes))
+def pool(lacks_mb=None, nodes="ab"):
+    return PoolReport(lacks_mb, frozenset(nodes))
 
 
 @pytest.mark.parametrize(
@@ -34,13 +34,23 @@ def pool(largest_mb=4096, nodes="ab"):
         (1000, None, 128, "It runs again by itself, with 128 MB."),
         (100, pool(), 100, "It runs again by itself, with 100 MB."),
         (64, pool(), None, "It stays held, since automatic retries end at 64 MB. Raise"),
-        (1000, pool(100), None, "no slot in the pool has 128 MB: the largest has 100 MB."),
+        (1000, pool(128), None, "It stays held, since no slot in the pool has 128 MB."),
     ],
 )
 def test_the_reason_says_what_becomes_of_the_job(cap, slots, granted, words):
-    verdict = observed.verdict({**OWN_OOM, "retry_memory_up_to_mb": cap, "pool": slots})
-    assert (verdict.action, verdict.retry_mb) == ("hold", granted)
+    verdict = observed.verdict(
+        {**OWN_OOM, "retry_memory_up_to_mb": cap, "pool": slots, "avoids_nodes": True}
+    )
+    assert (verdict.action, verdict.retry_mb) == ("requeue" if granted else "hold", granted)
     assert words in verdict.reason
+    assert verdict.avoided_nodes == ()
+
+
+def test_a_retry_is_a_hold_where_the_starter_would_hold_a_requeued_job_anyway():
+    verdict = observed.verdict(
+        {**OWN_OOM, "retry_memory_up_to_mb": 1000, "starter_holds_any_oom": True}
+    )
+    assert (verdict.action, verdict.hold_subcode, verdict.retry_mb) == ("hold", 102, 128)
 
 
 @pytest.mark.parametrize(
@@ -57,12 +67,12 @@ def test_the_reason_says_what_becomes_of_the_job(cap, slots, granted, words):
 )
 def test_no_other_death_raises_the_request(death):
     verdict = observed.verdict({**SLOT, **death, "retry_memory_up_to_mb": 1000})
-    assert attributes.for_next_run(verdict, Ad(), 0) == {}
+    assert runs.for_next_run(verdict, Ad(), 0) == {}
 
 
 def test_the_steps_add_up():
     verdict = observed.verdict({**OWN_OOM, "retry_memory_up_to_mb": 1000})
-    assert attributes.for_next_run(verdict, Ad('ChirpRetryMemorySteps = "32>64"'), 0) == {
+    assert runs.for_next_run(verdict, Ad('ChirpRetryMemorySteps = "32>64"'), 0) == {
         "ChirpRetryMemoryMB": 128,
         "ChirpRetryMemorySteps": "32>64,64>128",
     }

@@ -1,28 +1,66 @@
-"""`decide` and `why` on records from a real pool, where each case had brought its own cause about.
+"""`replay` and `why` on records from a real pool, where each case had brought its own cause about.
 
 `scripts/benchmark scoreboard --only "v2 nested" --record` records them anew.
 """
 
-import pytest
+import json
 
-from condor_hooks.agreements import attributes
+import pytest
+from click.testing import CliRunner
+
+from condor_hooks.cli import replay as cli
 from condor_hooks.condor.ads import Ad
-from condor_hooks.verdict import observations, words
-from condor_hooks.verdict.decide import decide
-from condor_hooks.verdict.history import History
+from condor_hooks.errors import UserError
+from condor_hooks.verdict import replay
 from tests.helpers.jobads import RECORDED, printed
 
 ADS = RECORDED / "lost-and-slow.long"
-LINES = (RECORDED / "observations.txt").read_text().splitlines()
-CASES = [eval(line, {**vars(observations), **vars(words)}) for line in LINES]
+FILES = sorted((RECORDED / "observations").glob("*.json"))
 
 
-@pytest.mark.parametrize(("_name", "cause", "named", "inputs"), CASES, ids=[c[0] for c in CASES])
-def test_recorded_observations_replay_to_the_true_cause(_name, cause, named, inputs):
-    verdict = decide(*inputs, History())
-    assert (verdict.exit_class, verdict.is_verified) == (cause, True)
-    assert (verdict.action == "hold") == (cause == "OutOfMemory")
-    assert named in str(attributes.of_verdict(verdict))
+def replayed(*arguments, **options):
+    return CliRunner().invoke(cli.command, arguments, catch_exceptions=False, **options).output
+
+
+@pytest.mark.parametrize("file", FILES, ids=lambda file: file.stem)
+def test_recorded_observations_replay_to_the_true_cause(file):
+    truth = json.loads(file.read_text())["truth"]
+    result = json.loads(replayed("--json", str(file)))
+    verdict, steps = result["verdict"], [step["do"] for step in result["plan"]]
+    assert verdict["ChirpExitClass"] == truth["class"]
+    assert (verdict["ChirpExitAction"] == "hold") == (truth["class"] == "OutOfMemory")
+    assert ("ask_startd" in steps) == truth["class"].endswith("OutOfMemory")
+    assert truth["names"] in str(verdict)
+    case = replay.from_json(file.read_text())
+    assert replay.from_json(replay.to_json(case)) == case
+
+
+def test_a_replay_for_people_ends_with_the_plan():
+    told = replayed(str(RECORDED / "observations/sudden-oom.json"))
+    assert told.startswith('ChirpExitClass = "OutOfMemory"\n')
+    assert ", send_now, ask_startd, await_stop (120 s), " in told.splitlines()[-1]
+
+
+SMALLEST = {"format": 1, "seen": {}, "policy": {}, "history": {}, "means": {}}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "Expecting value"),
+        ("[" * 9999, "recursion"),
+        (" " * (2 << 20), "larger than 1 MB"),
+        ({**SMALLEST, "format": 2}, "format 1"),
+        ({"format": 1}, "the file lacks history"),
+        ({**SMALLEST, "policy": {"on_oom": "holt"}}, "'holt' is not a valid OomPolicy"),
+        ({**SMALLEST, "seen": {"supervisor": {"strays": 3}}}, "strays is no list"),
+        ({**SMALLEST, "seen": {"slot": {"limit_mb": "64"}}}, "limit_mb is no int"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_another_file_is_refused_with_the_cause(text, cause):
+    with pytest.raises(UserError, match=cause):
+        replayed("-", input=text if isinstance(text, str) else json.dumps(text))
 
 
 @pytest.mark.parametrize(

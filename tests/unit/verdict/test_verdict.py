@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from condor_hooks.verdict import reasons, rules, signalnames
-from condor_hooks.verdict.observations import LostProcess, StarterReport, SupervisorReport
+from condor_hooks.verdict.observations import LostProcess, SupervisorReport
 from condor_hooks.verdict.words import ExitClass, OomLimit, OomPolicy
 from tests.helpers.observed import (
     CRON,
@@ -34,6 +34,10 @@ SEES_ALL = {"saw_every_process": True}
 def main_was_victim(limit):
     logged = {"oom_limits": frozenset([limit]), "main_oom_limit": limit}
     return {"service": {"main_is_oom_victim": True, "sender": KERNEL, **logged}}
+
+
+def logged(limit, **more):
+    return {"service": {"oom_kills": 1, "oom_limits": frozenset([limit]), **more}}
 
 
 def lost(*processes, **more):
@@ -83,11 +87,13 @@ KILLED, FAULTED = LostProcess("payload", KILL, CRON), LostProcess("payload", SEG
         ({}, "Unknown", False, "none"),
         (lost(KILLED, is_running=True, **oom(OWN)), "Unknown", False, "none"),
         ({"refusal": "no cgroup"}, "Unknown", False, "requeue"),
-        ({"starter": StarterReport(KILL)}, "Unknown", False, "none"),
-        ({"starter": StarterReport(KILL, "hold")}, "Unknown", False, "none"),
-        ({"starter": StarterReport(KILL, "exit")}, "ExternalKill", False, "none"),
-        ({"starter": StarterReport(None, "remove")}, "Evicted", True, "none"),
-        ({"starter": StarterReport(KILL), **main_was_victim(OWN)}, "OutOfMemory", True, "none"),
+        ({"exit_code": 0, "service": {"has_lost_evidence": True}}, "Exited", False, "none"),
+        ({**OWN_OOM, **logged(NODE)}, "NodeOutOfMemory", True, "requeue"),
+        ({**OWN_OOM, **logged(NODE, lacks_oom_limit=True)}, "OutOfMemory", True, "hold"),
+        ({**OWN_OOM, "oom_kills": 2, **logged(NODE)}, "OutOfMemory", True, "hold"),
+        ({"is_lost": True}, "Unknown", False, "none"),
+        ({"is_lost": True, "service": {"sender": STARTER}}, "Evicted", True, "none"),
+        ({"is_lost": True, **main_was_victim(OWN)}, "OutOfMemory", True, "none"),
     ],
 )
 def test_class_proof_and_action(known, exit_class, verified, action):
@@ -277,11 +283,11 @@ def test_attributes_of_an_own_oom():
         "ChirpOomVictim": "sim",
         "ChirpKillSignal": 9,
         "ChirpKilledBy": None,
-        "ChirpStrayCount": 0,
+        "ChirpStrayCount": None,
         "ChirpStrays": None,
-        "ChirpUnkillableCount": 0,
+        "ChirpUnkillableCount": None,
         "ChirpUnkillable": None,
-        "ChirpEscapedCount": 0,
+        "ChirpEscapedCount": None,
         "ChirpExitHistory": "OutOfMemory node1 1970-01-01T00:00:00Z",
     }
     assert {name: found[name] for name in wanted} == wanted
@@ -291,6 +297,20 @@ def test_the_attributes_name_the_kill_that_the_class_rests_on():
     found = ad(lost(FAULTED, KILLED, signal=SEGV))
     assert (found["ChirpKillSignal"], found["ChirpKilledBy"]) == (KILL, CRON.description)
     assert found["ChirpLost"] == f"payload (SIGSEGV); payload (SIGKILL from {CRON.description})"
+
+
+def test_a_count_is_0_only_where_it_was_measured():
+    counts = ["ChirpStrayCount", "ChirpUnkillableCount", "ChirpEscapedCount", "ChirpOomKills"]
+    measured = {"strays": (), "unkillable": (), "service": {"escaped": 0}, "oom_kills": 0}
+    assert [ad({"exit_code": 0, **measured})[name] for name in counts] == [0] * 4
+    for known in {"is_running": True}, {"is_lost": True}, {"service": {"error": "it is away"}}:
+        assert [ad(known)[name] for name in counts] == [None] * 4
+
+
+def test_the_account_is_the_reason_without_what_a_release_would_outdate():
+    found = ad(OWN_OOM)
+    assert found["ChirpExitReason"].startswith(found["ChirpExitAccount"] + " Raise RequestMemory")
+    assert ad({"signal": SEGV})["ChirpExitAccount"] is None
 
 
 def test_strays_are_listed_whatever_the_class():

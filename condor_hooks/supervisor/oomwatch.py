@@ -1,44 +1,37 @@
-"""The job's memory while it runs: how much it uses, and whether the kernel has killed for it."""
+"""Whether the kernel has killed for memory. That ends the job, so it cannot wait for a sample."""
 
 from __future__ import annotations
 
 import errno
-import math
 import os
 import select
 from collections.abc import Container
 
 from condor_hooks.isolation.jobcgroup import JobCgroup
 from condor_hooks.kernel import oomcounts, procfs
-from condor_hooks.kernel.cgroups import MB, MemoryUse
+from condor_hooks.kernel.cgroups import MB
 from condor_hooks.verdict.observations import MemoryReport
 from condor_hooks.verdict.oomledger import OomLedger
-from condor_hooks.verdict.timeline import Timeline
 from condor_hooks.verdict.words import OomLimit
 
 # A job that streams files at its limit raises an event every 10 ms. We look this often at most.
 _EVENT_PAUSE_S = 0.25
 _FIRST_INTERVAL_S = 0.05
 _LONGEST_INTERVAL_S = 2.0
-_NEARLY_FULL = 0.8
 _CGROUP_IS_GONE = (errno.ENOENT, errno.ENODEV)
 
 
-class MemoryWatch:
-    def __init__(self, cgroup: JobCgroup, track_processes: bool, timeline: str = "") -> None:
+class OomWatch:
+    def __init__(self, cgroup: JobCgroup, track_processes: bool) -> None:
         self._cgroup = cgroup
         self._track_processes = track_processes
         self._counts: oomcounts.Counts | None = cgroup.counts
         self._began = cgroup.counts.opened_at
         self.ledger = OomLedger(cgroup.slot_is_ours)
         self.ledger.restart(cgroup.counts.at_opening)
-        self._timeline = Timeline(timeline)
         self._next_look = self._listen_from = 0.0
         self._count_has_failed = False
-        self._tmpfs_mb = self._swap_mb = 0
-        self._last_use = MemoryUse()
-        self._age = self._stalled_s = 0.0
-        self._stalled_at_limit = False
+        self._tmpfs_mb = 0
         self._sizes: dict[int, tuple[int, str]] = {}
         self._vanished = ""
         self._limit_before_end: OomLimit | None = None
@@ -46,12 +39,7 @@ class MemoryWatch:
 
     def report(self) -> MemoryReport:
         return MemoryReport(
-            timeline=str(self._timeline),
             tmpfs_mb=self._tmpfs_mb,
-            swap_mb=self._swap_mb,
-            sampled_s=self._age,
-            stalled_s=self._stalled_s,
-            stalled_at_limit=self._stalled_at_limit,
             oom_kills=self.ledger.kills,
             oom_limits=self.ledger.limits,
             recent_oom_limit=self._limit_before_end,
@@ -88,7 +76,9 @@ class MemoryWatch:
         )
         must_count |= self._track_processes or self._count_has_failed or not is_listening
         try:
-            self._sample(age, self._count_kills(now) if must_count else 0)
+            must_count |= self._has_new_cgroup()
+            if must_count and self._count_kills(now):
+                self._tmpfs_mb = max(self._tmpfs_mb, self._cgroup.job.memory_use().tmpfs // MB)
             self._count_has_failed = False
         except OSError as error:
             # The ledger keeps its counts through a passing error, so the next look misses no kill.
@@ -103,31 +93,16 @@ class MemoryWatch:
             self._counts.close()
         self._counts = None
 
+    def _has_new_cgroup(self) -> bool:
+        return bool(self._counts and os.stat(self._cgroup.job.path).st_ino != self._counts.inode)
+
     def _count_kills(self, now: float) -> int:
-        if self._counts and os.stat(self._cgroup.job.path).st_ino != self._counts.inode:
+        if self._has_new_cgroup():
             self._close()
         if self._counts is None:
             self._counts = oomcounts.open_counts(self._cgroup.main)
             self.ledger.restart(self._counts.at_opening)
         return self.ledger.observe(self._counts.read(), now)
-
-    def _sample(self, age: float, new_kills: int) -> None:
-        use, limit_mb = self._cgroup.job.memory_use(), self._cgroup.limit_mb
-        last, self._last_use, self._age = self._last_use, use, age
-        if new_kills:
-            self._tmpfs_mb = max(self._tmpfs_mb, use.tmpfs // MB)
-        if (
-            use.anonymous or use.swap
-        ):  # Otherwise the job has gone, and there is nothing to measure.
-            # The kernel batches these statistics, so their sum can overshoot the limit.
-            resident_mb, swap_mb = -(-use.unreclaimable // MB), use.swap // MB
-            self._timeline.add(age, min(resident_mb, limit_mb or resident_mb) + swap_mb)
-            self._swap_mb = max(self._swap_mb, swap_mb)
-        # A job that streams files also waits for reclaim, but it does not fault pages back in.
-        if use.major_faults > last.major_faults and use.refaults > last.refaults:
-            self._stalled_s += max(0.0, use.stalled_s - last.stalled_s)
-            filled_mb = (use.unreclaimable + use.cache) / MB
-            self._stalled_at_limit |= filled_mb > _NEARLY_FULL * (limit_mb or math.inf)
 
     def _largest_vanished(self) -> str:
         """Where a victim's own parent reaps it, the best guess is the largest that has gone.

@@ -1,0 +1,45 @@
+"""`condor-hooks replay`."""
+
+from __future__ import annotations
+
+import json
+from typing import BinaryIO
+
+import click
+
+from condor_hooks.agreements import attributes
+from condor_hooks.condor.ads import format_ad
+from condor_hooks.errors import UserError
+from condor_hooks.verdict import replay
+from condor_hooks.verdict.plan import plan
+
+MOST_BYTES = 1 << 20
+
+
+@click.command("replay")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.argument("file", type=click.File("rb"))
+def command(as_json: bool, file: BinaryIO) -> None:
+    """Judge a run again from its saved observations, and show how the verdict would be delivered.
+
+    A node saves them under CONDOR_HOOKS_SAVE_OBSERVATIONS_IN, and `run` with --save-observations.
+
+    \b
+    Example:
+      condor-hooks replay /var/spool/observations/1234.0-1798514899.json
+    """
+    data, name = file.read(MOST_BYTES + 1), getattr(file, "name", "the input")
+    try:
+        if len(data) > MOST_BYTES:
+            raise ValueError("it is larger than 1 MB")
+        case = replay.from_json(data)
+        verdict = case.verdict()
+    except (ValueError, ArithmeticError, RecursionError, OSError) as error:
+        raise UserError(f"{name} has no saved observations: {error}") from None
+    values = {n: value for n, value in attributes.of_verdict(verdict).items() if value is not None}
+    steps = plan(verdict, case.means)
+    if as_json:
+        click.echo(json.dumps({"verdict": values, "plan": [s._asdict() for s in steps]}, indent=2))
+    else:
+        told = (f"{do} ({seconds:g} s)" if seconds else do for do, seconds in steps)
+        click.echo(f"{format_ad(values)}\nPlan: {', '.join(told)}")

@@ -1,0 +1,131 @@
+"""What goes wrong while a job runs, found from samples of it. None of it holds or kills a job.
+
+A rule is given its trouble so far and two samples in a row, and returns the trouble as it is now.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+# Each is also the word of its row in verdict/causes.py.
+STARVED, DISK_FULL, STALLED = "memory-starved", "disk-full", "stalled"
+AT_LIMIT = "at its limit"  # the detail of a job that starves by its own fault
+
+FULL_BYTES = 1 << 20  # A file system refuses writes a little before its last block.
+_ALMOST_FULL_BYTES = 64 << 20
+_NEARLY_FULL_SHARE = 0.8
+_STALLED_SHARE = 0.02  # of a core. A script may keep a heartbeat going beside its stalled program.
+_MOST_WAKES_A_SECOND = 2  # An NFS client wakes the waiting thread for each retry.
+_CLOCK_TICK_S = 0.01
+
+
+class Blocked(NamedTuple):
+    """A thread that waits for a file system or a device."""
+
+    thread: int
+    transfers: str  # It changes whenever the thread reads or writes.
+    wakes: int
+    waits_on: str  # a mount point, or else a function of the kernel
+
+
+class Sample(NamedTuple):
+    """The job at one moment. Counts are since its start, and None was not measured this time."""
+
+    at: float  # Unix time, which here never steps
+    memory_mb: int | None = None  # without file cache and swap
+    swap_mb: int = 0
+    filled_share: float = 0.0  # of its limit, with file cache
+    major_faults: int = 0
+    refaults: int = 0  # of pages that had been evicted
+    memory_wait_s: float = 0.0  # in which none of its processes could run for want of memory
+    free_disk: int | None = None  # bytes
+    sandbox_mb: int = 0  # the most that was measured
+    cpu_s: float | None = None
+    blocked: tuple[Blocked, ...] = ()
+
+
+class Trouble(NamedTuple):
+    kind: str
+    since: float
+    until: float  # when it was last seen
+    detail: str = ""
+    amount: float | None = None
+
+
+def _seen(so_far: Trouble | None, kind: str, before: Sample, now: Sample) -> Trouble:
+    return (so_far or Trouble(kind, before.at, now.at))._replace(until=now.at)
+
+
+def uses_less_than(share_of_a_core: float, before: Sample, now: Sample) -> bool:
+    used = (now.cpu_s or 0) - (before.cpu_s or 0)
+    return used <= share_of_a_core * (now.at - before.at) + _CLOCK_TICK_S
+
+
+def _starved(so_far: Trouble | None, before: Sample, now: Sample) -> Trouble | None:
+    """A job that streams files also waits for reclaim, but it does not fault pages back in.
+    The amount is the seconds that it has waited."""
+    if now.major_faults <= before.major_faults or now.refaults <= before.refaults:
+        return so_far
+    trouble = _seen(so_far, STARVED, before, now)
+    return trouble._replace(
+        detail=AT_LIMIT if now.filled_share > _NEARLY_FULL_SHARE else trouble.detail,
+        amount=(trouble.amount or 0) + max(0.0, now.memory_wait_s - before.memory_wait_s),
+    )
+
+
+def is_disk_full(free_before: int, free: int) -> bool:
+    """Or at this pace it will be, and perhaps be emptied again, before the next sample."""
+    return free <= FULL_BYTES or free < min(free_before - free, _ALMOST_FULL_BYTES)
+
+
+def _disk_full(so_far: Trouble | None, before: Sample, now: Sample) -> Trouble | None:
+    """The amount is the size of the sandbox in MB."""
+    if not is_disk_full(before.free_disk or 0, now.free_disk or 0):
+        return so_far
+    return _seen(so_far, DISK_FULL, before, now)._replace(amount=now.sandbox_mb)
+
+
+def _stalled(so_far: Trouble | None, before: Sample, now: Sample) -> Trouble | None:
+    """A thread that reads or writes slowly is found waiting in every sample, but gets on."""
+    earlier = {(one.thread, one.transfers): one.wakes for one in before.blocked}
+    most_wakes = _MOST_WAKES_A_SECOND * (now.at - before.at)
+    for thread, transfers, wakes, waits_on in now.blocked:
+        has_slept = wakes - earlier.get((thread, transfers), -most_wakes - 1) <= most_wakes
+        if has_slept and uses_less_than(_STALLED_SHARE, before, now):
+            return _seen(so_far, STALLED, before, now)._replace(detail=waits_on)
+    return None
+
+
+class _Rule(NamedTuple):
+    kind: str
+    needs: str  # A sample without this field is passed over.
+    follow: Callable[[Trouble | None, Sample, Sample], Trouble | None]
+    must_last: bool = False  # It is no trouble until it has gone on for long.
+
+
+RULES = (
+    _Rule(STARVED, "memory_mb", _starved),
+    _Rule(DISK_FULL, "free_disk", _disk_full),
+    _Rule(STALLED, "cpu_s", _stalled, must_last=True),
+)
+
+
+class Troubles:
+    def __init__(self, long_s: float) -> None:
+        """With a `long_s` of 0, nothing goes on for long."""
+        self._long_s = long_s
+        self._before: dict[str, Sample] = {}
+        self._so_far: dict[str, Trouble | None] = {}
+
+    def take_in(self, now: Sample) -> tuple[Trouble, ...]:
+        """Returns the job's troubles."""
+        found = []
+        for kind, needs, follow, must_last in RULES:
+            if getattr(now, needs) is not None:
+                before, self._before[kind] = self._before.get(kind, Sample(now.at)), now
+                self._so_far[kind] = follow(self._so_far.get(kind), before, now)
+            trouble = self._so_far.get(kind)
+            if trouble and (not must_last or 0 < self._long_s <= trouble.until - trouble.since):
+                found.append(trouble)
+        return tuple(found)

@@ -1,0 +1,66 @@
+"""From samples to troubles."""
+
+import pytest
+
+from condor_hooks.verdict.troubles import AT_LIMIT, Blocked, Sample, Troubles
+
+MB = 1 << 20
+
+
+def after(*samples, long_s=900):
+    troubles = Troubles(long_s)
+    return {one.kind: one for one in [troubles.take_in(sample) for sample in samples][-1]}
+
+
+@pytest.mark.parametrize(
+    ("faults", "refaults", "waited_s"), [(9, 9, 7), (0, 9, None), (9, 0, None)]
+)
+def test_only_waiting_for_evicted_pages_is_starving(faults, refaults, waited_s):
+    now = Sample(10, memory_mb=1, major_faults=faults, refaults=refaults, memory_wait_s=7)
+    found = after(Sample(0, memory_mb=1), Sample(5), now).get("memory-starved")
+    assert (found and found.amount) == waited_s
+
+
+@pytest.mark.parametrize(("share", "detail"), [(0.95, AT_LIMIT), (0.1, "")])
+def test_starving_is_the_jobs_own_fault_only_at_its_limit(share, detail):
+    now = Sample(10, memory_mb=1, filled_share=share, major_faults=9, refaults=9)
+    assert after(now)["memory-starved"].detail == detail
+
+
+@pytest.mark.parametrize(
+    ("free_mb", "full_at"),
+    [
+        ([900, 100, 0.5, 900], 2),
+        ([900, 100, 40, 10, 900], 3),
+        ([9000, 900, 800], None),
+        ([30] * 9, None),
+    ],
+)
+def test_a_disk_is_full_if_it_was_or_would_have_been_before_the_next_sample(free_mb, full_at):
+    found = after(*(Sample(at, free_disk=int(free * MB)) for at, free in enumerate(free_mb)))
+    assert (found["disk-full"].until if found else None) == full_at
+
+
+def blocked(at, cpu_s=0.0, transfers="", wakes=0):
+    return Sample(at, cpu_s=cpu_s, blocked=(Blocked(7, transfers, wakes, "/data"),))
+
+
+@pytest.mark.parametrize(
+    ("last", "is_stalled"),
+    [
+        (blocked(1900), True),
+        (blocked(1899), False),
+        (blocked(1900, wakes=100), True),
+        (blocked(1900, wakes=10_000), False),
+        (blocked(1900, cpu_s=100), False),
+        (blocked(1900, transfers="more"), False),
+        (Sample(1900, cpu_s=0), False),
+    ],
+)
+def test_a_thread_that_has_long_waited_in_the_kernel_is_a_stall(last, is_stalled):
+    found = after(blocked(1000), blocked(1400), Sample(1500), last).get("stalled")
+    assert (found and (found.since, found.detail)) == ((1000, "/data") if is_stalled else None)
+
+
+def test_a_site_can_turn_that_off():
+    assert after(blocked(0), blocked(9999), long_s=0) == {}
