@@ -169,6 +169,33 @@ CASES = (
         extra="job_max_vacate_time = 10",
         surroundings=_mount_hangs,
     ),
+    *(
+        Case(cause.replace("-", " "), exit_class, script, names=cause)
+        for cause, (script, exit_class, _, _) in troubles.AT_A_LIMIT.items()
+    ),
+    Case(
+        "process limit",
+        "Exited",
+        f"ulimit -u 24; exec {troubles.FORKS_UNTIL_REFUSED}",
+        alone=True,
+        names="process-limit",
+    ),
+    Case("crowds its core", "Exited", troubles.CROWDS_ITS_CORE, alone=True, names="busy threads"),
+    Case(
+        "the GPU's memory, by its stderr",
+        "Exited",
+        "echo 'RuntimeError: CUDA out of memory.' >&2; exit 1",
+        names="gpu-memory",
+    ),
+    Case(
+        "waits for a silent server until it is removed",
+        "Evicted",
+        troubles.AWAITS_A_SILENT_SERVER,
+        interfere=_removed_after(15),
+        alone=True,
+        names="a reply from 127.0.0.1",
+        surroundings=lambda pool: pool.configured("CONDOR_HOOKS_STALL_AFTER = 5\n"),
+    ),
     Case("condor_rm, behind a shell", "Evicted", BEHIND_A_SHELL, interfere=_by_tool("condor_rm")),
     Case(
         "vacated, behind a shell",

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from condor_hooks.condor.ads import Value
 from condor_hooks.verdict.decide import Verdict
 from condor_hooks.verdict.reasons import lost_list, name_list
-from condor_hooks.verdict.troubles import STALLED
+from condor_hooks.verdict.troubles import IDLE, STALLED
 from condor_hooks.verdict.words import Action
 
 
@@ -56,6 +56,10 @@ def _detail(kind: str) -> Callable[[Verdict], Value]:
     return lambda v: one.detail if (one := v.findings.troubles.get(kind)) else None
 
 
+def _whole(seconds: float | None) -> int | None:
+    return None if seconds is None else int(seconds)
+
+
 def _count(names: tuple[str, ...] | None) -> int | None:
     return None if names is None else len(names)
 
@@ -84,6 +88,13 @@ TIMELINE = _row("ChirpMemoryTimeline", str, lambda v: v.findings.usage.timeline 
 STALL_PERCENT = _row("ChirpMemoryStallPercent", int, lambda v: v.findings.stall_percent, _NEWS)
 STALLED_SINCE = _row("ChirpStalledSince", int, _since(STALLED), _NEWS)
 STALLED_ON = _row("ChirpStalledOn", str, _detail(STALLED), _NEWS)
+IDLE_SINCE = _row("ChirpIdleSince", int, _since(IDLE), _NEWS)
+IDLE_ON = _row("ChirpIdleOn", str, _detail(IDLE), _NEWS)
+BUSY_THREADS = _row("ChirpBusyThreads", int, lambda v: v.findings.usage.busy_threads, _FIGURE)
+SAMPLED_AT = _row("ChirpSampledAt", int, lambda v: _whole(v.findings.usage.sampled_at), _FIGURE)
+STOPPED_AFTER = _row("ChirpStoppedAfter", int,
+                     lambda v: _whole(v.findings.supervisor.stopped_after_s))
+HINT = _row("ChirpExitHint", str, lambda v: v.hint)
 LOST_COUNT = _row("ChirpLostCount", int, _lost_count, _NEWS)
 LOST = _row("ChirpLost", str,
             lambda v: lost_list(v.findings.service.lost, v.findings.service.lost_count) or None,

@@ -100,7 +100,11 @@ class Executor:
             for name in others:
                 value = unsent[name]
                 is_minor = _ROLES[name] is Role.MINOR and not value and name not in known
-                if is_minor or unparse(known.get(name)) == unparse(value):
+                if (
+                    is_minor
+                    or name == attributes.SAMPLED_AT
+                    or unparse(known.get(name)) == unparse(value)
+                ):
                     del unsent[name]
         self._is_in_queue = self._set_now(unsent)
 

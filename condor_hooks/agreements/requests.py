@@ -117,6 +117,7 @@ def encode_report(report: ServiceReport) -> dict[str, Value]:
         "HasLostEvidence": report.has_lost_evidence,
         "StartdIsShuttingDown": report.startd_is_shutting_down,
         "OomWasConfined": report.oom_was_confined,
+        "StackWasFull": report.stack_was_full,
         "Escaped": report.escaped,
         "OomKills": report.oom_kills,
         "OomCauses": " ".join(sorted(report.oom_limits)),
@@ -165,5 +166,6 @@ def decode_report(reply: Ad) -> ServiceReport:
         first_oom_victim=reply.text("OomVictim"),
         main_is_oom_victim=True if main_limit else is_victim,
         main_oom_limit=main_limit,
+        stack_was_full=reply.flag("StackWasFull"),
         escaped=reply.integer("Escaped"),
     )

@@ -15,6 +15,7 @@ from condor_hooks.isolation.pidnamespace import PidNamespace
 from condor_hooks.isolation.reaping import Kind, Message
 from condor_hooks.kernel import files, libc, procfs
 from condor_hooks.kernel.forks import fork
+from condor_hooks.verdict.observations import LastLimits
 
 _NO_EXEC_EXIT_CODE = 127
 _MOST_AT_ONCE = 64  # A job can make orphans faster than we reap them, and we have more to do.
@@ -53,6 +54,7 @@ class Job:
         self.messages = -1  # a pipe from the init, or from the job until its exec
         self.status: int | None = None
         self.exec_errno = 0
+        self.last_limits = LastLimits()
         self.sigkills_reaped = 0
         self.largest_sigkilled = (0, "")
         self._callers_children: set[procfs.Identity] = set()  # from before our own exec
@@ -141,6 +143,8 @@ class Job:
             self.exec_errno = number
         elif kind is Kind.ENDED:
             self.status = number
+        elif kind is Kind.LIMITS:
+            self.last_limits = reaping.decode_limits(text)
         elif kind is Kind.KILLED:
             self.sigkills_reaped += 1
             self.largest_sigkilled = max(self.largest_sigkilled, (number, text))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import resource
 import signal
 import struct
 from enum import IntEnum, auto
 from typing import NamedTuple
 
-from condor_hooks.kernel import files
+from condor_hooks.kernel import files, limits, procfs
+from condor_hooks.verdict.observations import LastLimits
 
 # A message is shorter than PIPE_BUF, so those of two writers never mix.
 _MESSAGE = struct.Struct("=iq244s")
@@ -25,6 +27,7 @@ class Kind(IntEnum):
     NO_EXEC = auto()  # the errno
     ENDED = auto()  # the main process's wait status
     KILLED = auto()  # the peak resident size of a process that died of SIGKILL, and its name
+    LIMITS = auto()  # the fields of the main process's LastLimits, with - for None
 
 
 class Message(NamedTuple):
@@ -51,6 +54,24 @@ def has_children() -> bool:
     return True
 
 
+def _limits_of(zombie: int) -> str:
+    process = procfs.process(zombie)
+    found = LastLimits(
+        cpu_s=limits.limit(zombie, resource.RLIMIT_CPU),
+        hard_cpu_s=limits.limit(zombie, resource.RLIMIT_CPU, is_hard=True),
+        file_size=limits.limit(zombie, resource.RLIMIT_FSIZE),
+        address_space=limits.limit(zombie, resource.RLIMIT_AS),
+        stack=limits.limit(zombie, resource.RLIMIT_STACK),
+        used_cpu_ms=int(process.own_cpu_s * 1000) if process else None,
+        used_cpu_with_children_ms=int(process.cpu_s * 1000) if process else None,
+    )
+    return " ".join("-" if value is None else str(value) for value in found)
+
+
+def decode_limits(text: str) -> LastLimits:
+    return LastLimits(*(None if word == "-" else int(word) for word in text.split()))
+
+
 def reap_one(main: int) -> list[Message] | None:
     """Reap a child and return what is worth reporting; None if no child is ready or left."""
     try:
@@ -63,6 +84,8 @@ def reap_one(main: int) -> list[Message] | None:
     # job, every process is orphaned to us, and the victim is the largest.
     was_killed = (ready.si_code, ready.si_status) == (os.CLD_KILLED, signal.SIGKILL)
     name = files.read_or_empty(f"/proc/{ready.si_pid}/comm")[:-1] if was_killed else ""
+    has_failed = ready.si_pid == main and ready.si_status != 0
+    last_limits = [Message(Kind.LIMITS, text=_limits_of(main))] if has_failed else []
     _, status, usage = os.wait4(ready.si_pid, 0)
     killed = [Message(Kind.KILLED, usage.ru_maxrss, name)] if was_killed else []
-    return [*killed, Message(Kind.ENDED, status)] if ready.si_pid == main else killed
+    return [*killed, *last_limits, Message(Kind.ENDED, status)] if ready.si_pid == main else killed

@@ -11,21 +11,17 @@ from condor_hooks.kernel import files, mounts, procfs
 _FUSE_WAITS = re.compile(r"request_wait_answer|_*fuse_(simple_request|request_send|get_req)")
 
 
-def blocked_threads(pid: int) -> list[int]:
+def blocked_threads(pid: int, states: dict[int, str] | None = None) -> list[int]:
+    """`states` are those of its threads, if they are known."""
     return [
         thread
-        for thread, state in procfs.thread_states(pid).items()
+        for thread, state in (states or procfs.thread_states(pid)).items()
         if state == "D" or (state == "S" and _FUSE_WAITS.match(procfs.wait_channel(thread)))
     ]
 
 
 def _string_at(thread: int, address: int) -> str:
-    try:
-        with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
-            memory.seek(address)
-            return memory.read(4096).partition(b"\0")[0].decode()
-    except (OSError, ValueError, OverflowError):
-        return ""
+    return os.fsdecode(procfs.memory(thread, address, 4096).partition(b"\0")[0])
 
 
 def find_hung_mount(thread: int) -> str:
@@ -54,7 +50,6 @@ def find_hung_mount(thread: int) -> str:
     return max(around, key=len, default="")
 
 
-def progress(thread: int) -> tuple[str, int]:
-    """Its counts of reads and writes, and how often it has been woken."""
-    transfers = files.read_or_empty(f"/proc/{thread}/task/{thread}/io")
-    return transfers, int(procfs.status(thread).get("voluntary_ctxt_switches", 0))
+def transfers(thread: int) -> str:
+    """Its counts of reads and writes."""
+    return files.read_or_empty(f"/proc/{thread}/task/{thread}/io")

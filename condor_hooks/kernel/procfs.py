@@ -37,6 +37,7 @@ class Process(NamedTuple):
     started: int
     resident_pages: int
     cpu_s: float  # with that of the children that it has waited for
+    own_cpu_s: float = 0.0
 
     @classmethod
     def parse(cls, stat: str) -> Process:
@@ -56,6 +57,7 @@ class Process(NamedTuple):
             started=int(fields[19]),
             resident_pages=int(fields[21]),
             cpu_s=sum(map(int, fields[11:15])) / _TICKS_A_SECOND,
+            own_cpu_s=sum(map(int, fields[11:13])) / _TICKS_A_SECOND,
         )
 
     @property
@@ -244,3 +246,16 @@ def random_pid() -> int:
     limit = files.read_or_empty("/proc/sys/kernel/pid_max").strip()
     choices = int(limit) - _FIRST_FREE_PID if limit.isdecimal() else 1
     return _FIRST_FREE_PID + int.from_bytes(os.urandom(4), "big") % choices
+
+
+def wakes(thread: int) -> int:
+    return int(status(thread).get("voluntary_ctxt_switches", 0))
+
+
+def memory(thread: int, address: int, length: int) -> bytes:
+    """Empty if it cannot be read. This can wait for a process that is stuck."""
+    try:
+        with open(f"/proc/{thread}/mem", "rb", buffering=0) as file:
+            return os.pread(file.fileno(), length, address)
+    except (OSError, OverflowError):
+        return b""

@@ -10,6 +10,7 @@ from condor_hooks.agreements.settings import DEFAULT_UPDATE_INTERVAL_S, Settings
 from condor_hooks.condor import versions
 from condor_hooks.isolation.job import Job
 from condor_hooks.supervisor import heldoutput, parallel, pool, stopreport
+from condor_hooks.supervisor.lastwords import LastWords
 from condor_hooks.supervisor.servicelink import ServiceLink
 from condor_hooks.supervisor.starter import Starter
 from condor_hooks.verdict.decide import Verdict
@@ -30,6 +31,7 @@ def _slot(context: JobContext, job: Job) -> Slot:
         memory_mb=context.machine.integer("Memory"),
         limit_mb=job.cgroup.limit_mb if job.cgroup else None,
         disk_mb=-(-disk_kb // 1024) if disk_kb else None,
+        cpus=context.machine.integer("Cpus"),
         microarch=context.machine.text("Microarch"),
     )
 
@@ -52,6 +54,7 @@ class Observer:
     ) -> None:
         self._context = context
         self._service = service
+        self._last_words = LastWords()
         self.history = runs.earlier_runs(context.job, context.machine)
         self._seen = Observations(slot=_slot(context, job))
         is_nested = not context.installation.is_managed
@@ -93,6 +96,9 @@ class Observer:
     def ask_service(self, report: SupervisorReport) -> None:
         found = self._service.report_on(report)
         self._seen = self._seen._replace(service=found)
+
+    def ask_for_last_words(self, job: Job) -> None:
+        self._seen = self._last_words.added_to(self._seen, job)
 
     def ask_why_stopped(self) -> None:
         found = stopreport.look_up(self._context)

@@ -46,7 +46,13 @@ class Run:
         self._starter = Starter(context)
         self._observer = Observer(context, settings, service, self._starter, job)
         self._executor = SupervisorsExecutor(context, self._starter, service)
-        self._sampler = Sampler(job, context.sandbox, settings.stall_after_s, self._take_timeline())
+        self._sampler = Sampler(
+            job,
+            context.sandbox,
+            settings.stall_after_s,
+            self._take_timeline(),
+            can_be_idle=not context.machine.text("AssignedGPUs"),
+        )
         is_guarded = job.cgroup is not None and not settings.observe_only
         maker = "managed" if context.installation.is_managed else "nested"
         self._about_run: dict[str, Value] = {
@@ -163,6 +169,8 @@ class Run:
         if node and self._verdict(report).exit_class in NODE_FAILURES:
             parallel.announce_failure(self._context)
         self._observer.ask_service(report)
+        if report.stop_signal is None:
+            self._observer.ask_for_last_words(self._job)
         if node == 0 and report.stop_signal is None:
             parallel.await_failing_node(self._context)
 

@@ -8,25 +8,29 @@ import time
 from contextlib import suppress
 
 from condor_hooks.isolation.job import Job
-from condor_hooks.kernel import blocked, procfs
+from condor_hooks.kernel import mounts
 from condor_hooks.kernel.cgroups import MB
+from condor_hooks.kernel.limits import RefusedForks
 from condor_hooks.supervisor.background import Look, start_thread
+from condor_hooks.supervisor.processwalk import ProcessWalk
 from condor_hooks.supervisor.scratchdisk import ScratchDisk
 from condor_hooks.verdict.observations import Usage
 from condor_hooks.verdict.timeline import Timeline
-from condor_hooks.verdict.troubles import FULL_BYTES, Blocked, Sample, Troubles
+from condor_hooks.verdict.troubles import FULL_BYTES, PROCESSES, Reached, Sample, Troubles
 
 _FIRST_INTERVAL_S, _LONGEST_INTERVAL_S = 0.05, 2.0
 _FASTEST_WRITER = 2000 * MB  # in a second. The next sample comes before it could fill the disk.
 _SHORTEST_INTERVAL_S = 0.01
 # Only some samples look at the processes, which costs much more.
 _FIRST_WALK_S, _LONGEST_BETWEEN_WALKS_S = 0.25, 10.0
-_SHARE_FOR_WALKS = 0.003  # of a core
-_MOST_BLOCKED = 16
+_SHARE_FOR_WALKS = 0.005  # of a core
+_SUSPENDED_AFTER_S = 5.0
 
 
 class Sampler:
-    def __init__(self, job: Job, sandbox: str, long_s: float, timeline: str = "") -> None:
+    def __init__(
+        self, job: Job, sandbox: str, long_s: float, timeline: str = "", can_be_idle: bool = True
+    ) -> None:
         """`timeline` is the memory's from before a self-checkpoint."""
         self._job = job
         self._began = job.cgroup.counts.opened_at if job.cgroup else time.monotonic()
@@ -36,9 +40,11 @@ class Sampler:
         self._between_walks_s = min(max(long_s / 10, 1), _LONGEST_BETWEEN_WALKS_S)
         self._next_walk = _FIRST_WALK_S
         self._disk = Look(ScratchDisk(sandbox).look)
-        self._processes = Look(self._walk)
-        self._hung_mount = Look(lambda: blocked.find_hung_mount(self._first_blocked))
-        self._first_blocked = 0
+        self._walk = ProcessWalk(job)
+        self._processes = Look(self._walk.take)
+        self._can_be_idle = can_be_idle
+        self._was_suspended = False
+        self._forks: RefusedForks | None = None
         self._job_has_ended = threading.Event()
         self._thread: threading.Thread | None = None
         self.usage = Usage(timeline=timeline)
@@ -57,8 +63,13 @@ class Sampler:
         return time.monotonic() - self._began
 
     def _run(self) -> None:
-        while not self._job_has_ended.wait(self._take_sample()):
-            pass
+        self._forks = RefusedForks(self._job.pid)
+        while True:
+            interval, since = self._take_sample(), self._age()
+            if self._job_has_ended.wait(interval):
+                break
+            # HTCondor suspends us together with the job.
+            self._was_suspended |= self._age() - since > interval + _SUSPENDED_AFTER_S
         self._next_walk = math.inf
         self._take_sample()
 
@@ -70,14 +81,20 @@ class Sampler:
             self._timeline.add(age, sample.memory_mb + sample.swap_mb)
         if disk := self._disk():
             sample = sample._replace(free_disk=disk[0], sandbox_mb=disk[1])
-        if age >= self._next_walk and (walked := self._processes()):
-            sample = sample._replace(cpu_s=walked.cpu_s, blocked=self._with_mount(walked.blocked))
+        if age >= self._next_walk:
+            sample = self._with_processes(sample, age)
+        if sample.cpu_s is not None or self._job_has_ended.is_set():
+            sample = sample._replace(
+                limits_reached=(*self._refused_forks(), *sample.limits_reached)
+            )
         self.usage = Usage(
             sampled_at=sample.at,
             sampled_s=age,
             timeline=str(self._timeline),
             swap_mb=max(self.usage.swap_mb, sample.swap_mb),
             troubles=self._troubles.take_in(sample),
+            busy_threads=self._walk.busy_threads,
+            allowed_cpus=self._walk.allowed_cpus,
         )
         interval = min(max(age / 4, _FIRST_INTERVAL_S), _LONGEST_INTERVAL_S)
         if (sample.free_disk or 0) > FULL_BYTES:
@@ -103,26 +120,27 @@ class Sampler:
                 )
         return sample
 
-    def _walk(self) -> Sample:
-        age, spent_before = self._age(), time.thread_time()
-        processes = self._job.processes()
-        threads = [thread for one in processes for thread in blocked.blocked_threads(one.pid)]
-        found = Sample(
-            at=0,
-            cpu_s=sum(one.cpu_s for one in processes),
-            blocked=tuple(
-                Blocked(t, *blocked.progress(t), procfs.wait_channel(t) or "an unknown place")
-                for t in threads[:_MOST_BLOCKED]
-            ),
-        )
-        affordable = (time.thread_time() - spent_before) / _SHARE_FOR_WALKS
+    def _with_processes(self, sample: Sample, age: float) -> Sample:
+        spent_before = time.process_time()
+        walked = self._processes()
+        affordable = (time.process_time() - spent_before) / _SHARE_FOR_WALKS
         self._next_walk = age + min(age / 2, max(self._between_walks_s, affordable))
-        return found
+        if walked is None:
+            return sample
+        is_known = self._can_be_idle and not self._was_suspended
+        self._was_suspended = False
+        return sample._replace(
+            cpu_s=walked.cpu_s,
+            blocked=walked.blocked,
+            waits=walked.waits,
+            progress=walked.progress if is_known else None,
+            limits_reached=walked.limits_reached,
+        )
 
-    def _with_mount(self, threads: tuple[Blocked, ...]) -> tuple[Blocked, ...]:
-        """For a thread that was blocked in the last walk too. This look can well hang."""
-        is_the_same = threads and threads[0].thread == self._first_blocked
-        self._first_blocked = threads[0].thread if threads else 0
-        if is_the_same and (mount := self._hung_mount()):
-            return (threads[0]._replace(waits_on=mount), *threads[1:])
-        return threads
+    def _refused_forks(self) -> tuple[Reached, ...]:
+        """A cgroup above the slot's counts other jobs' forks too."""
+        if not self._forks or not (refusal := self._forks.since_last_time()):
+            return ()
+        (limit, counter), cgroup = refusal, self._job.cgroup
+        is_own = cgroup is not None and mounts.is_within(counter.path, cgroup.slot.path)
+        return (Reached(PROCESSES, limit, is_proven=is_own),)

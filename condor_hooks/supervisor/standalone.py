@@ -16,6 +16,7 @@ from condor_hooks.isolation.inheritance import Inheritance
 from condor_hooks.isolation.job import Job, Plan
 from condor_hooks.kernel import files, libc
 from condor_hooks.supervisor import ending
+from condor_hooks.supervisor.lastwords import LastWords
 from condor_hooks.supervisor.parents import Parent
 from condor_hooks.supervisor.sampler import Sampler
 from condor_hooks.supervisor.supervision import Supervision
@@ -55,6 +56,8 @@ def _summary(verdict: Verdict, job: Job, limit_mb: int | None, as_json: bool) ->
         return json.dumps(values) + "\n"
     unkillable = verdict.findings.supervisor.unkillable or ()
     lines = [f"{verdict.exit_class}: {verdict.reason}", *unkillable]
+    if verdict.hint:
+        lines.append(f"its stderr suggests {verdict.hint}")
     if job.cgroup:
         peak = "not measured" if verdict.peak_mb is None else f"{verdict.peak_mb} MB"
         lines.append(f"peak memory {peak}; {isolation}")
@@ -78,6 +81,7 @@ def run(command: list[str], limit_mb: int | None, as_json: bool, saved: str | No
     inherited = Inheritance(under_starter=False)
     libc.retitle("condor-hooks", "condor-hooks run")
     job = Job(_plan(command, limit_mb), inherited)
+    last_words = LastWords()
     job.start()
     inherited.let_go_of_files(keep=(2,))
     sampler = Sampler(job, ".", _LONG_S)
@@ -87,7 +91,7 @@ def run(command: list[str], limit_mb: int | None, as_json: bool, saved: str | No
         pass  # There is no queue to tell.
     slot = Slot(limit_mb=limit_mb if job.cgroup else None)
     seen = Observations(supervision.report(), usage=sampler.finish(), slot=slot)
-    case = replay.Case(seen, Policy(has_queue=False), History(), Means())
+    case = replay.Case(last_words.added_to(seen, job), Policy(has_queue=False), History(), Means())
     verdict = case.verdict()
     if saved:
         _save(case, saved)

@@ -70,6 +70,8 @@ class Supervision:
         self._someone_is_saving = False
         self._senders: dict[int, _Signaller] = {}  # by signal
         self._stop_signal: int | None = None
+        self._stopped_at = 0.0
+        self._stopped_after_s: float | None = None
         self._starter_has_signalled = False
 
         self._was_told_of_oom_daemon = False
@@ -89,6 +91,8 @@ class Supervision:
             self._pause(0.2)
             yield from self._take_events()
         self._forwardings.clear()
+        if self._stop_signal is not None and not self._someone_is_saving:
+            self._stopped_after_s = time.monotonic() - self._stopped_at
         self._end_leftovers()
 
     def _take_events(self) -> list[Event]:
@@ -186,7 +190,7 @@ class Supervision:
         if meaning is Meaning.CHECKPOINT:  # A job that dies of it was not killed from outside.
             self._senders[number] = _Signaller(Origin.HTCONDOR, "condor_starter")
         if meaning is Meaning.STOP and self._stop_signal is None:
-            self._stop_signal = number
+            self._stop_signal, self._stopped_at = number, time.monotonic()
             self._events.append(Event.STOP_REQUESTED)
         if not self._is_killing:
             target = SignalTarget.MAIN if number in _NEVER_FATAL else self._settings.signal_target
@@ -231,6 +235,8 @@ class Supervision:
             is_pid_1=os.getpid() == 1,
             memory=self._memory.report() if self._memory else None,
             was_told_of_oom_daemon=self._was_told_of_oom_daemon,
+            stopped_after_s=self._stopped_after_s,
+            limits=job.last_limits,
             sigkills_reaped=job.sigkills_reaped,
             largest_sigkilled=job.largest_sigkilled[1],
             strays=self._strays,

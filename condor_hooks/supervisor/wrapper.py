@@ -77,8 +77,9 @@ class Wrapper:
         libc.retitle("condor-hooks", f"condor-hooks: job {self._context.job_id}")
         self._job = job = Job(self._plan(command), self._inherited)
         job.start()
+        run = Run(self._context, self._settings, self._service, job)
         self._inherited.let_go_of_files()
-        return Run(self._context, self._settings, self._service, job).supervise()
+        return run.supervise()
 
     def _starter_already_runs_job(self) -> bool:
         """That is so when the starter starts sshd for condor_ssh_to_job. After a self-checkpoint

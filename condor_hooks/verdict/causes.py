@@ -14,7 +14,20 @@ from typing import NamedTuple
 from condor_hooks.verdict.findings import Findings
 from condor_hooks.verdict.hints import ILLEGAL_INSTRUCTION_ADVICE
 from condor_hooks.verdict.observations import StopReport
-from condor_hooks.verdict.troubles import DISK_FULL, STALLED, STARVED, Trouble
+from condor_hooks.verdict.signalnames import SHELL_SIGNAL_BASE
+from condor_hooks.verdict.troubles import (
+    ADDRESS_SPACE,
+    CPU_TIME,
+    DISK_FULL,
+    FILE_SIZE,
+    IDLE,
+    OPEN_FILES,
+    PROCESSES,
+    STACK,
+    STALLED,
+    STARVED,
+    Trouble,
+)
 from condor_hooks.verdict.words import ExitClass, NextStep
 
 _DURATION_HOLD_CODES = (46, 47)  # JobDurationExceeded and JobExecuteExceeded
@@ -27,6 +40,13 @@ ADVICE = {
     NextStep.LESS_MEMORY: "It stays held, since no slot in the pool has {mb} MB.",
     NextStep.AWAIT_RETRY: "It runs again by itself, with {mb} MB.",
     NextStep.MORE_DISK: "Raise request_disk.",
+    NextStep.MORE_CPUS: "Raise request_cpus, or have it start fewer threads.",
+    NextStep.RAISE_LIMIT: "Raise that limit, which its script or the node sets, or use less.",
+    NextStep.FIND_WAIT: "Find out why what it waits for does not come.",
+    NextStep.MEND_PIPE: (
+        "If a reader such as `head` was meant to stop early, do not let `set -o pipefail` fail "
+        "the script for it."
+    ),
     NextStep.MORE_TIME: "Ask for more run time, or give it less to do.",
     NextStep.TELL_ADMINISTRATOR: "Tell the node's administrator.",
     NextStep.ASK_ADMINISTRATOR: "Ask the node's administrator about it.",
@@ -62,7 +82,8 @@ _Rule = Callable[[Ending], object]
 
 
 class Cause(NamedTuple):
-    """In a sentence, {since}, {detail} and {amount} are those of the row's trouble."""
+    """In a sentence, {since}, {detail} and {amount} are those of the row's trouble, and
+    {of_amount} reads " of 5 MB", or is empty if the amount is not known."""
 
     word: str
     fits: _Rule
@@ -70,6 +91,7 @@ class Cause(NamedTuple):
     next_step: NextStep
     trouble: str = ""  # Its sentence is then said of any job in that trouble, whatever its end.
     applies: _Rule = bool  # where several rows share a trouble
+    unit: str = ""
 
 
 def _stopped(is_so: Callable[[Findings], object]) -> _Rule:
@@ -105,6 +127,15 @@ def _did_not_finish(e: Ending) -> bool:
 
 def _failed_in(kind: str) -> _Rule:
     return lambda e: e.has_failed and e.was_in(kind)
+
+
+def _limit(kind: str, sentence: str, unit: str) -> Cause:
+    return Cause(kind, _failed_in(kind), sentence, NextStep.RAISE_LIMIT, kind, unit=unit)
+
+
+def _failed_of_a_closed_pipe(e: Ending) -> bool:
+    by_code = (e.f.exit_code or 0) - SHELL_SIGNAL_BASE
+    return e.has_failed and (e.fatal_signal or by_code) == signal.SIGPIPE
 
 
 def _is_on_a_mount(e: Ending) -> bool:
@@ -144,6 +175,13 @@ CAUSES = (
           f"{_DISK} That is within the {{disk_mb}} MB that it asked for.",
           NextStep.TELL_ADMINISTRATOR, DISK_FULL, lambda e: e.f.slot.disk_mb),
     Cause(DISK_FULL, _failed_in(DISK_FULL), _DISK, NextStep.NONE, DISK_FULL),
+    _limit(CPU_TIME, "It used up its CPU time limit{of_amount}.", "s"),
+    _limit(FILE_SIZE, "It wrote up to its file size limit{of_amount}.", "bytes"),
+    _limit(STACK, "Its stack was full, at its limit{of_amount}.", "KB"),
+    _limit(PROCESSES, "It reached the limit{of_amount} on processes and threads.", ""),
+    _limit(OPEN_FILES, "It reached its limit{of_amount} on open files.", ""),
+    _limit(ADDRESS_SPACE, "It came up against its limit{of_amount} on address space.", "MB"),
+    Cause("closed-pipe", _failed_of_a_closed_pipe, "", NextStep.MEND_PIPE),
     Cause("segfault", _crashed_of(signal.SIGSEGV), "", NextStep.READ_STDERR),
     Cause("bus-error", _crashed_of(signal.SIGBUS), "", NextStep.READ_STDERR),
     Cause("abort", _crashed_of(signal.SIGABRT), "", NextStep.READ_STDERR),
@@ -157,6 +195,8 @@ CAUSES = (
           NextStep.MORE_MEMORY, STARVED, lambda e: e.f.starves_at_limit),
     Cause(STARVED, _did_not_finish, f"{_WAITED}, although it was well below its limit.",
           NextStep.TELL_ADMINISTRATOR, STARVED),
+    Cause(IDLE, _did_not_finish, "It has been idle since {since} ({detail}).",
+          NextStep.FIND_WAIT, IDLE),
     Cause("runtime-limit", _stopped(_is_out_of_time),
           "It had run for longer than its allowed duration.", NextStep.MORE_TIME),
     Cause("held", _stopped(lambda f: f.stop.hold_code),

@@ -16,6 +16,7 @@ class Verdict(NamedTuple):
     exit_class: ExitClass
     cause: str | None
     is_verified: bool
+    hint: str | None
     account: str  # the reason without its advice
     reason: str
     next_step: NextStep
@@ -53,7 +54,9 @@ def _next_step(
         return NextStep.TELL_ADMINISTRATOR
     step = cause.next_step if cause else causes.STEPS_OF_CLASSES[e.exit_class]
     is_short = e.f.starves_at_limit or (e.f.peak_mb or 0) > (e.f.slot.limit_mb or math.inf)
-    return NextStep.MORE_MEMORY if step is NextStep.NONE and is_short else step
+    if step is NextStep.NONE and (is_short or (e.f.crowded_cpus and not e.has_failed)):
+        return NextStep.MORE_MEMORY if is_short else NextStep.MORE_CPUS
+    return step
 
 
 def decide(seen: Observations, policy: Policy, earlier_runs: History) -> Verdict:
@@ -64,6 +67,7 @@ def decide(seen: Observations, policy: Policy, earlier_runs: History) -> Verdict
     killer = f.oom.daemon or (fatal.sender if fatal else None) or f.service.oom_daemon
     ending = causes.Ending(exit_class, f, fatal.signal if fatal else None)
     cause = causes.cause_of(ending)
+    trouble = f.troubles.get(cause.trouble) if cause else None
     account = [reasons.account(ending, policy.parallel_node), *policy.notes]
 
     action, retry = rules.wanted_action(exit_class, f, policy), None
@@ -85,7 +89,8 @@ def decide(seen: Observations, policy: Policy, earlier_runs: History) -> Verdict
     return Verdict(
         exit_class=exit_class,
         cause=cause.word if cause else None,
-        is_verified=rules.is_verified(exit_class, f),
+        is_verified=rules.is_verified(exit_class, f) and not (trouble and trouble.is_inferred),
+        hint=(ending.has_failed and seen.hint) or None,
         account=" ".join(account),
         reason=" ".join([*account, advice]).rstrip(),
         next_step=step,

@@ -10,7 +10,7 @@ import os
 from signal import SIGKILL
 from typing import NamedTuple
 
-from condor_hooks.verdict import timeline
+from condor_hooks.verdict import limits, timeline
 from condor_hooks.verdict.observations import (
     LostProcess,
     MemoryReport,
@@ -23,7 +23,8 @@ from condor_hooks.verdict.observations import (
     SupervisorReport,
     Usage,
 )
-from condor_hooks.verdict.troubles import AT_LIMIT, STALLED, STARVED, Trouble
+from condor_hooks.verdict.signalnames import SHELL_SIGNAL_BASE
+from condor_hooks.verdict.troubles import AT_LIMIT, IDLE, STALLED, STARVED, Trouble
 from condor_hooks.verdict.words import OomLimit, OomPolicy, Origin
 
 _LEAST_STALL_S, _LEAST_STALL_PERCENT = 3, 10  # Any job at its limit waits now and then.
@@ -63,6 +64,12 @@ class Findings(NamedTuple):
     @property
     def origin(self) -> Origin | None:
         return self.sender.origin if self.sender else None
+
+    @property
+    def crowded_cpus(self) -> int | None:
+        """The job's cores, if it typically had far more busy threads than that."""
+        cpus = min(filter(None, [self.slot.cpus, self.usage.allowed_cpus]), default=0)
+        return cpus if cpus and (self.usage.busy_threads or 0) >= max(2 * cpus, cpus + 3) else None
 
     @property
     def starves_at_limit(self) -> bool:
@@ -172,13 +179,17 @@ def weigh(seen: Observations, policy: Policy) -> Findings:
     stall_percent = _starved_percent(troubles.get(STARVED), seen.usage.sampled_s)
     if not stall_percent:
         troubles.pop(STARVED, None)
-    if exit_code is not None and not stop_signal:
-        troubles.pop(STALLED, None)  # A job that has gone on to exit was not stalled in the end.
+    if exit_code is not None and exit_code <= SHELL_SIGNAL_BASE and not stop_signal:
+        for kind in STALLED, IDLE:  # A job that has gone on to exit was neither in the end.
+            troubles.pop(kind, None)
+    sender, end = (service.sender or supervisor.sender) if signal else None, seen.usage.sampled_at
+    for kind, limit, is_proven in limits.reached(seen, exit_code, signal, sender):
+        troubles[kind] = Trouble(kind, end or 0, end or 0, amount=limit, is_inferred=not is_proven)
     killed = (p for p in service.lost if p.sender and p.sender.origin is Origin.OUTSIDE)
     return Findings(
         exit_code=exit_code,
         signal=signal,
-        sender=(service.sender or supervisor.sender) if signal else None,
+        sender=sender,
         stop_signal=stop_signal,
         oom=_oom(signal, supervisor, service, policy.on_oom),
         killed_process=next(killed, None),

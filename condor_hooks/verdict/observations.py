@@ -55,6 +55,20 @@ class Usage(NamedTuple):
     timeline: str = ""
     swap_mb: int = 0  # the most; the timeline includes it
     troubles: tuple[Trouble, ...] = ()
+    busy_threads: int | None = None  # the median over time
+    allowed_cpus: int | None = None  # by the affinity of the busy ones
+
+
+class LastLimits(NamedTuple):
+    """Of a main process that has failed, read before it was reaped. Sizes are in bytes."""
+
+    cpu_s: int | None = None
+    hard_cpu_s: int | None = None
+    file_size: int | None = None
+    address_space: int | None = None
+    stack: int | None = None
+    used_cpu_ms: int | None = None
+    used_cpu_with_children_ms: int | None = None
 
 
 class SupervisorReport(NamedTuple):
@@ -69,6 +83,8 @@ class SupervisorReport(NamedTuple):
     is_pid_1: bool = False  # in the starter's PID namespace
     memory: MemoryReport | None = None
     was_told_of_oom_daemon: bool = False  # by the service
+    stopped_after_s: float | None = None  # from the stop signal to the end of the last process
+    limits: LastLimits = LastLimits()
     sigkills_reaped: int = 0
     largest_sigkilled: str = ""
     strays: tuple[str, ...] | None = None
@@ -94,6 +110,7 @@ class ServiceReport(NamedTuple):
     first_oom_victim: str = ""
     main_is_oom_victim: bool | None = None
     main_oom_limit: OomLimit | None = None
+    stack_was_full: bool = False
     escaped: int | None = None
 
 
@@ -101,6 +118,7 @@ class Slot(NamedTuple):
     memory_mb: int | None = None
     limit_mb: int | None = None  # of the job's cgroup
     disk_mb: int | None = None  # that the job has asked for
+    cpus: int | None = None
     microarch: str = ""
 
 
@@ -118,6 +136,8 @@ class Observations(NamedTuple):
     slot: Slot = Slot()
     stop: StopReport | None = None
     pool: PoolReport | None = None
+    hint: str = ""  # the word for the end of its stderr
+    stack_was_full: bool = False  # by the kernel's log, where the supervisor may read that
 
 
 class Policy(NamedTuple):

@@ -11,7 +11,7 @@ from condor_hooks.verdict import causes, rules
 from condor_hooks.verdict.findings import Findings
 from condor_hooks.verdict.nextrun import MemoryRetry
 from condor_hooks.verdict.observations import LostProcess
-from condor_hooks.verdict.signalnames import fault_meaning, signal_name
+from condor_hooks.verdict.signalnames import SHELL_SIGNAL_BASE, fault_meaning, signal_name
 from condor_hooks.verdict.words import Action, ExitClass, NextStep, OomLimit, Origin
 
 _SHOWN_NAMES = 8
@@ -160,6 +160,9 @@ def _sentence(cause: causes.Cause, f: Findings) -> str:
         since=time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(trouble.since)),
         detail=trouble.detail,
         amount=round(trouble.amount or 0),
+        of_amount=""
+        if trouble.amount is None
+        else f" of {trouble.amount:.0f} {cause.unit}".rstrip(),
         disk_mb=f.slot.disk_mb,
         stall_percent=f.stall_percent,
     )
@@ -179,20 +182,32 @@ def _other_facts(exit_class: ExitClass, f: Findings) -> Iterator[str]:
             yield "In the starter's PID namespace, the job stays Running until those have died."
     if f.service.escaped:
         yield f"{processes(f.service.escaped)} had to be put back into its cgroup."
+    if cpus := f.crowded_cpus:
+        cores = "1 core" if cpus == 1 else f"{cpus} cores"
+        yield f"It typically had {f.usage.busy_threads} busy threads on {cores}."
     if f.usage.swap_mb and f.peak_mb:
         yield f"Of its peak of {f.peak_mb} MB, up to {f.usage.swap_mb} MB were in swap."
     if f.supervisor_was_lost and f.signal:
         yield "Its supervisor was killed with it."
 
 
+def _as_a_shell_says(number: int, f: Findings) -> str:
+    meaning = f" ({_meaning(number, f)})" if fault_meaning(number) else ""
+    return (
+        f"A shell exits with that code after {signal_name(number)}{meaning} has ended its program"
+    )
+
+
 def _doubts(f: Findings) -> Iterator[str]:
     if f.oom.is_guess:
         yield "The main process died of SIGKILL just then, but may have been killed by another."
     number = rules.unseen_signal(f) if f.stop_signal is None and not f.service.lost else None
-    if number:
+    if f.exit_code == SHELL_SIGNAL_BASE + signal.SIGPIPE:
+        yield f"{_as_a_shell_says(signal.SIGPIPE, f)}."  # The service keeps no record of those.
+    elif number:
         yield (
-            f"A shell exits with that code after {signal_name(number)} has ended its program, "
-            "which only a node service that has watched the whole run can see."
+            f"{_as_a_shell_says(number, f)}, which only a node service that has watched the whole "
+            "run can see."
         )
     if f.service.has_lost_evidence:
         yield "The kernel dropped events, so a process of it may have been killed unseen."

@@ -6,17 +6,21 @@ A rule is given its trouble so far and two samples in a row, and returns the tro
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 # Each is also the word of its row in verdict/causes.py.
-STARVED, DISK_FULL, STALLED = "memory-starved", "disk-full", "stalled"
+STARVED, DISK_FULL, STALLED, IDLE = "memory-starved", "disk-full", "stalled", "idle"
+OPEN_FILES, ADDRESS_SPACE, PROCESSES = "open-files-limit", "address-space-limit", "process-limit"
+CPU_TIME, FILE_SIZE, STACK = "cpu-time-limit", "file-size-limit", "stack-limit"
 AT_LIMIT = "at its limit"  # the detail of a job that starves by its own fault
 
 FULL_BYTES = 1 << 20  # A file system refuses writes a little before its last block.
 _ALMOST_FULL_BYTES = 64 << 20
 _NEARLY_FULL_SHARE = 0.8
-_STALLED_SHARE = 0.02  # of a core. A script may keep a heartbeat going beside its stalled program.
+STALLED_SHARE = 0.02  # of a core. A script may keep a heartbeat going beside its stalled program.
 _MOST_WAKES_A_SECOND = 2  # An NFS client wakes the waiting thread for each retry.
+IDLE_SHARE = 0.005
 _CLOCK_TICK_S = 0.01
 
 
@@ -27,6 +31,12 @@ class Blocked(NamedTuple):
     transfers: str  # It changes whenever the thread reads or writes.
     wakes: int
     waits_on: str  # a mount point, or else a function of the kernel
+
+
+class Reached(NamedTuple):
+    kind: str
+    limit: int | None
+    is_proven: bool = False  # The kernel has refused this job something at that limit.
 
 
 class Sample(NamedTuple):
@@ -43,6 +53,9 @@ class Sample(NamedTuple):
     sandbox_mb: int = 0  # the most that was measured
     cpu_s: float | None = None
     blocked: tuple[Blocked, ...] = ()
+    waits: str = ""
+    progress: int | None = None  # It changes whenever the job moves data.
+    limits_reached: tuple[Reached, ...] = ()
 
 
 class Trouble(NamedTuple):
@@ -51,6 +64,7 @@ class Trouble(NamedTuple):
     until: float  # when it was last seen
     detail: str = ""
     amount: float | None = None
+    is_inferred: bool = False  # as the cause of a failure
 
 
 def _seen(so_far: Trouble | None, kind: str, before: Sample, now: Sample) -> Trouble:
@@ -92,9 +106,26 @@ def _stalled(so_far: Trouble | None, before: Sample, now: Sample) -> Trouble | N
     most_wakes = _MOST_WAKES_A_SECOND * (now.at - before.at)
     for thread, transfers, wakes, waits_on in now.blocked:
         has_slept = wakes - earlier.get((thread, transfers), -most_wakes - 1) <= most_wakes
-        if has_slept and uses_less_than(_STALLED_SHARE, before, now):
+        if has_slept and uses_less_than(STALLED_SHARE, before, now):
             return _seen(so_far, STALLED, before, now)._replace(detail=waits_on)
     return None
+
+
+def _idle(so_far: Trouble | None, before: Sample, now: Sample) -> Trouble | None:
+    has_moved = now.progress is None or now.progress != before.progress
+    if has_moved or now.blocked or not uses_less_than(IDLE_SHARE, before, now):
+        return None
+    return _seen(so_far, IDLE, before, now)._replace(detail=now.waits)
+
+
+def _at_limit(kind: str, so_far: Trouble | None, before: Sample, now: Sample) -> Trouble | None:
+    """The amount is the limit."""
+    for found, limit, is_proven in now.limits_reached:
+        if found == kind:
+            return _seen(so_far, kind, before, now)._replace(
+                amount=limit, is_inferred=not is_proven
+            )
+    return so_far
 
 
 class _Rule(NamedTuple):
@@ -108,6 +139,11 @@ RULES = (
     _Rule(STARVED, "memory_mb", _starved),
     _Rule(DISK_FULL, "free_disk", _disk_full),
     _Rule(STALLED, "cpu_s", _stalled, must_last=True),
+    _Rule(IDLE, "cpu_s", _idle, must_last=True),
+    *(
+        _Rule(kind, "at", partial(_at_limit, kind))
+        for kind in (OPEN_FILES, ADDRESS_SPACE, PROCESSES)
+    ),
 )
 
 
@@ -126,6 +162,6 @@ class Troubles:
                 before, self._before[kind] = self._before.get(kind, Sample(now.at)), now
                 self._so_far[kind] = follow(self._so_far.get(kind), before, now)
             trouble = self._so_far.get(kind)
-            if trouble and (not must_last or 0 < self._long_s <= trouble.until - trouble.since):
+            if trouble and (not must_last or 0 < self._long_s <= now.at - trouble.since):
                 found.append(trouble)
         return tuple(found)

@@ -64,6 +64,10 @@ class NextStep(StrEnum):
     LESS_MEMORY = "less-memory"  # No slot would have enough.
     AWAIT_RETRY = "await-retry"
     MORE_DISK = "more-disk"
+    MORE_CPUS = "more-cpus"
+    RAISE_LIMIT = "raise-limit"
+    FIND_WAIT = "find-wait"
+    MEND_PIPE = "mend-pipe"
     MORE_TIME = "more-time"
     TELL_ADMINISTRATOR = "tell-administrator"  # of a fault of the node
     ASK_ADMINISTRATOR = "ask-administrator"  # about a kill

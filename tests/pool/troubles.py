@@ -19,6 +19,33 @@ import multiprocessing, sys, time
 def work(path):
     open("/proc/self/comm", "w").write("worker"); open(path, "w"); time.sleep(900)
 multiprocessing.get_context("fork").Pool(1).apply(work, sys.argv[1:])' $CASE/ready"""
+AWAITS_A_SILENT_SERVER = """exec python3 -ISc '
+import socket, sys
+server = socket.create_server(("127.0.0.1", 0))
+client = socket.create_connection(server.getsockname())
+open(sys.argv[1], "w"); client.recv(1)' $CASE/ready"""
+CROWDS_ITS_CORE = (
+    "exec perl -e 'for (1 .. 5) { fork or last } 1 until time > $^T + 8; 1 while wait > 0'"
+)
+FORKS_UNTIL_REFUSED = (
+    "perl -e 'while (defined($p = fork)) { $p or exec q(sleep), 99; push @p, $p } "
+    "sleep 12; kill 9, @p; 1 while wait > 0; exit 1'"
+)
+# By cause: the script, its class, words of the reason, and whether the kernel proves the cause.
+AT_A_LIMIT = {
+    "cpu-time-limit": ("ulimit -t 1; while :; do :; done", "Crashed", "limit of 1 s", True),
+    "file-size-limit": ("ulimit -f 8; exec head -c 99999 /dev/zero >big", "Crashed", "limit of 8192 bytes", True),
+    "stack-limit": ("ulimit -s 256; exec bash -c 'f() { f; }; f'", "Crashed", "limit of 256 KB", True),
+    "open-files-limit": (
+        "ulimit -n 32; exec perl -e '1 while open $f[@f], q(/dev/null); sleep 12; exit 1'",
+        "Exited", "limit of 32 on open files", False,
+    ),
+    "address-space-limit": (
+        "ulimit -v 102400; perl -e '$x = 1 x $ARGV[0]' 900000000 || exit 1",
+        "Exited", "limit of 100 MB on address space", False,
+    ),
+    "closed-pipe": ("set -o pipefail; env --default-signal yes | head -1", "Exited", "a write to a closed pipe", True),
+}  # fmt: skip
 WRITES_TO_FROZEN_DISK = (
     "perl -e '$0 = q(writer); open F, qq(>>$ARGV[0]); syswrite F, 1' /mnt/slow/file"
 )

@@ -147,5 +147,6 @@ class Reports:
             first_oom_victim=next((kill.name for kill in victims.values()), ""),
             main_is_oom_victim=True if main_kill else False if would_know else None,
             main_oom_limit=self._limit(main_kill.domain, job) if main_kill else None,
+            stack_was_full=family.stack_was_full,
             escaped=job.escaped,
         )

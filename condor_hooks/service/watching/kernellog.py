@@ -6,6 +6,8 @@ import os
 import re
 from dataclasses import dataclass
 
+from condor_hooks.kernel import kmsg
+
 WHOLE_NODE, SOME_NUMA_NODES = "", "numa"
 
 # Jobs choose their process and cgroup names, so the PID is taken from where no name can reach.
@@ -64,20 +66,12 @@ class OomLogParser:
 
 class KernelLog:
     def __init__(self) -> None:
-        self.fd = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+        self.fd = kmsg.open_log()
         os.lseek(self.fd, 0, os.SEEK_END)
         self._parser = OomLogParser()
 
-    def read(self) -> list[OomKill]:
-        kills: list[OomKill] = []
-        while True:
-            try:
-                record = os.read(self.fd, 8192)
-            except BlockingIOError:
-                return kills
-            except BrokenPipeError:
-                continue  # Records were overwritten; the next read gives the oldest that is left.
-            if not record:
-                return kills
-            if kill := self._parser.feed(record.decode(errors="replace")):
-                kills.append(kill)
+    def read(self) -> tuple[list[OomKill], list[int]]:
+        """The OOM kills, and the PIDs of the processes whose stack was full."""
+        records = list(kmsg.records(self.fd))
+        faults = filter(None, map(kmsg.full_stack_in, records))
+        return list(filter(None, map(self._parser.feed, records))), [pid for pid, _ in faults]

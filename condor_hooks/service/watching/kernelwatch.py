@@ -56,7 +56,7 @@ class KernelWatch:
     def catch_up(self) -> None:
         deaths = self.table.take_deaths()
         trace = self._tracer.read() if self._tracer else Trace()
-        kills = self._log.read() if self._log else []
+        kills, full_stacks = self._log.read() if self._log else ([], [])
         self.follow_processes()  # Read last, these make known every process that the others name.
         for thread, name in trace.last_names.items():
             self.table.note_last_name(thread, name)
@@ -66,6 +66,9 @@ class KernelWatch:
             self.table.note_muted(thread)
         for kill in kills:
             self.table.note_oom_kill(kill)
+        for record in filter(None, map(self.table.get, full_stacks)):
+            if record.family:
+                record.family.stack_was_full = True
         # A signal comes before its death, so it can have been lost at the last reading too.
         may_lack_signals, self._was_overrun = (
             self._was_overrun or trace.was_overrun,

@@ -60,6 +60,7 @@ class Family:
     oom_victims: dict[int, OomKill] = field(default_factory=dict)
     oom_domains: set[str] = field(default_factory=set)
     lacks_oom_domain: bool = False
+    stack_was_full: bool = False
 
 
 class ProcessRecord:

@@ -45,7 +45,7 @@ class Kernel:
     def __init__(self, monkeypatch):
         self._waiting = {"ProcEvents": [], "Tracer": [], "KernelLog": []}
         self._times = itertools.count(time.monotonic_ns())
-        for source, nothing in ("ProcEvents", []), ("Tracer", Trace()), ("KernelLog", []):
+        for source, nothing in ("ProcEvents", []), ("Tracer", Trace()), ("KernelLog", ([], [])):
             readings = self._waiting[source]
             read = Mock(side_effect=lambda r=readings, n=nothing: r.pop(0) if r else n)
             monkeypatch.setattr(kernelwatch, source, Mock(return_value=Mock(read=read)))
@@ -67,7 +67,7 @@ class Kernel:
         sent = [SignalSent(next(self._times), *one) for one in signals]
         self._waiting["ProcEvents"].append(events)
         self._waiting["Tracer"].append(Trace(sent, dict(names), **trace))
-        self._waiting["KernelLog"].append(kills)
+        self._waiting["KernelLog"].append((kills, []))
         self.watch.catch_up()
 
     def report(self, signal=None):

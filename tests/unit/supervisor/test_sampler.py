@@ -14,6 +14,7 @@ from condor_hooks.kernel.cgroups import MB, Cgroup
 from condor_hooks.kernel.oomcounts import open_counts
 from condor_hooks.supervisor.background import Background, Look
 from condor_hooks.supervisor.oomwatch import OomWatch
+from condor_hooks.supervisor.processwalk import ProcessWalk
 from condor_hooks.supervisor.sampler import Sampler
 from condor_hooks.supervisor.scratchdisk import ScratchDisk
 from tests.guest.machine import wait_for
@@ -121,7 +122,9 @@ def test_a_thread_that_waits_in_the_kernel_is_blocked_and_a_sleep_is_not(tmp_pat
     try:
         wait_for(is_in_state_d, "state D", 60, 0.01)
         both = [procfs.process(one.pid) for one in (waiter, sleeper)]
-        found = Sampler(SimpleNamespace(cgroup=None, processes=lambda: both), "", 900)._walk()
+        walk = ProcessWalk(SimpleNamespace(processes=lambda: both))
+        walk.take()
+        found = walk.take()
     finally:
         open(tmp_path / "fifo", "w").close()
         sleeper.kill()

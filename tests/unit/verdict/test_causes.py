@@ -5,10 +5,10 @@ import re
 import pytest
 
 from condor_hooks.verdict import causes
-from condor_hooks.verdict.observations import StopReport
+from condor_hooks.verdict.observations import LastLimits, StopReport
 from condor_hooks.verdict.troubles import AT_LIMIT, DISK_FULL, STALLED, STARVED, Trouble
 from condor_hooks.verdict.words import ExitClass, NextStep
-from tests.helpers.observed import SEGV, TERM, ad, verdict
+from tests.helpers.observed import CRON, SEGV, TERM, ad, verdict
 
 
 def troubled(*troubles):
@@ -100,3 +100,53 @@ def test_every_class_and_every_next_step_has_its_row():
 
 def test_a_sentence_has_blanks_only_where_a_trouble_fills_them():
     assert [row for row in causes.CAUSES if re.search("{", row.sentence) and not row.trouble] == []
+
+
+IDLES = troubled(Trouble("idle", 60, 10_000, "fit: a lock"))
+ONE_SECOND = LastLimits(1, 1, 4096, used_cpu_ms=990, used_cpu_with_children_ms=990)
+BY_CHILDREN = ONE_SECOND._replace(used_cpu_ms=5)
+
+
+def at_open_files(seconds_ago):
+    until = 10_000 - seconds_ago
+    return troubled(Trouble("open-files-limit", 0, until, amount=32, is_inferred=True))
+
+
+@pytest.mark.parametrize(
+    ("known", "exit_class", "cause", "is_verified", "words"),
+    [
+        ({**stopped(schedd_has_asked=True), **IDLES}, "Evicted", "idle", True, "(fit: a lock)"),
+        ({**stopped(schedd_has_asked=False), **IDLES}, "Evicted", "preempted", True, "idle since"),
+        ({"exit_code": 1, **IDLES}, "Exited", None, True, "by itself with code 1."),
+        ({"signal": 9, "limits": ONE_SECOND}, "Crashed", "cpu-time-limit", True, "limit of 1 s"),
+        ({"signal": 9, "limits": BY_CHILDREN}, "ExternalKill", None, False, "unknown sender"),
+        (
+            {"signal": 9, "limits": ONE_SECOND, "sender": CRON},
+            "ExternalKill",
+            None,
+            True,
+            "cleanup",
+        ),
+        ({"exit_code": 137, "limits": BY_CHILDREN}, "Exited", "cpu-time-limit", False, "of 1 s"),
+        ({"signal": 24, "limits": ONE_SECOND}, "Crashed", "cpu-time-limit", True, "SIGXCPU"),
+        ({"exit_code": 152}, "Exited", "cpu-time-limit", False, "SIGXCPU (its CPU time limit)"),
+        ({"signal": 25, "limits": ONE_SECOND}, "Crashed", "file-size-limit", True, "4096 bytes"),
+        ({"signal": SEGV, "stack_was_full": True}, "Crashed", "stack-limit", True, "its limit."),
+        ({"exit_code": 1, **at_open_files(5)}, "Exited", "open-files-limit", False, "of 32 on"),
+        ({"exit_code": 1, **at_open_files(999)}, "Exited", None, True, "of 32 on"),
+        ({"exit_code": 141}, "Exited", "closed-pipe", False, "a write to a closed pipe"),
+        ({"exit_code": 139}, "Exited", None, False, "SIGSEGV (an invalid memory access)"),
+        ({"exit_code": 0, "busy_threads": 16, "cpus": 1}, "Exited", None, True, "16 busy threads"),
+    ],
+)
+def test_idleness_and_limits(known, exit_class, cause, is_verified, words):
+    found = verdict(known)
+    assert (found.exit_class, found.cause, found.is_verified) == (exit_class, cause, is_verified)
+    assert words in found.reason
+    assert found.action == "none"
+
+
+@pytest.mark.parametrize(("code", "hint"), [(1, "gpu-memory"), (0, None)])
+def test_only_a_job_that_failed_has_a_hint_and_it_changes_no_class(code, hint):
+    found = ad({"exit_code": code, "hint": "gpu-memory"})
+    assert (found["ChirpExitClass"], found["ChirpExitHint"]) == ("Exited", hint)

@@ -64,3 +64,17 @@ def test_a_thread_that_has_long_waited_in_the_kernel_is_a_stall(last, is_stalled
 
 def test_a_site_can_turn_that_off():
     assert after(blocked(0), blocked(9999), long_s=0) == {}
+
+
+def resting(at, **more):
+    return Sample(at, **{"cpu_s": 5.0, "progress": 1, "waits": "fit: a lock", **more})
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{}, {"cpu_s": 50.0}, {"progress": 2}, {"progress": None}, {"blocked": blocked(0).blocked}],
+)
+def test_a_job_is_idle_once_it_has_long_used_no_cpu_and_moved_no_data(change):
+    assert after(resting(1000), resting(1899)) == {}
+    found = after(resting(1000), resting(1500), resting(1895, **change), Sample(1900)).get("idle")
+    assert (found and (found.since, found.detail)) == (None if change else (1000, "fit: a lock"))

@@ -1,0 +1,122 @@
+"""Idle and on what, crowding its cores, at which limit, and what its stderr suggests."""
+
+import json
+
+import pytest
+
+from tests.guest.pool import SUSPENDED
+from tests.pool import expect, troubles
+from tests.pool.sites import DEFAULTS, alone, on
+
+
+def _why(job):
+    return " ".join(job.command("condor-hooks why").split())
+
+
+@on(DEFAULTS)
+@pytest.mark.parametrize("cause", troubles.AT_A_LIMIT)
+def test_a_limit_is_the_cause_and_has_its_value(pool, cause):
+    script, exit_class, words, is_proven = troubles.AT_A_LIMIT[cause]
+    ad = pool.submit(script, extra="coresize = 0").finished()
+    expect.verdict(ad, exit_class, ExitCause=cause, ExitVerified=is_proven)
+    assert words in ad["ChirpExitReason"]
+
+
+@on(DEFAULTS)
+def test_forks_that_the_slots_cgroup_refuses_are_a_proven_cause(pool):
+    job = pool.submit(f"echo >$CASE/ready; await go; exec {troubles.FORKS_UNTIL_REFUSED}")
+    job.wait_for_file("ready")
+    pool.sh(f"echo 30 >{job.cgroup().rsplit('/', 2)[0]}/pids.max")
+    job.touch("go")
+    ad = job.finished()
+    expect.verdict(ad, "Exited", ExitCause="process-limit", ExitVerified=True)
+    assert "the limit of 30 on processes" in ad["ChirpExitReason"]
+
+
+@on("nested")
+def test_the_cause_in_stderr_is_one_word_in_the_ad(pool):
+    says = "echo 'RuntimeError: CUDA out of memory. secret' >&2"
+    failed, fine = pool.submit(f"{says}; exit 1"), pool.submit(says)
+    ad = failed.finished()
+    expect.verdict(ad, "Exited", ExitHint="gpu-memory", ExitVerified=True)
+    assert "secret" not in json.dumps(ad)
+    expect.verdict(fine.finished(), "Exited", ExitHint=None)
+
+
+@on("managed-v2")
+@alone
+def test_a_job_that_crowds_its_core_is_told_to_ask_for_more(pool):
+    job = pool.submit(troubles.CROWDS_ITS_CORE)
+    ad = job.finished()
+    expect.verdict(ad, "Exited", BusyThreads=6, ExitNextStep="more-cpus")
+    assert "request_cpus" in _why(job)
+
+
+SLOW_READER = """exec python3 -ISc '
+import socket, threading, time
+server = socket.create_server(("127.0.0.1", 0))
+client = socket.create_connection(server.getsockname())
+peer = server.accept()[0]
+threading.Thread(target=lambda: [(time.sleep(1), peer.send(b"x")) for _ in range(900)]).start()
+while client.recv(1): pass'"""
+
+
+@on(DEFAULTS)
+@alone
+def test_an_idle_job_says_on_what_until_it_moves_or_is_stopped(pool):
+    with pool.configured("CONDOR_HOOKS_STALL_AFTER = 10\n"):
+        reader = pool.submit(SLOW_READER)
+        suspended = pool.submit("echo >$CASE/ready; exec sleep 900")
+        suspended.wait_for_file("ready")
+        suspended.command("condor_suspend")
+        suspended.wait_for_event(SUSPENDED)
+        client = pool.submit(troubles.AWAITS_A_SILENT_SERVER)
+        wakes = pool.submit("mkfifo $CASE/pipe; cat 0<>$CASE/pipe | head -1; while :; do :; done")
+        ad = client.wait_for_ad(lambda ad: "ChirpIdleOn" in ad, "its idleness")
+        assert ad["ChirpIdleOn"].startswith("python3: a reply from 127.0.0.1:")
+        assert ad["JobStatus"] == 2 and ad["ChirpIdleSince"] >= ad["JobCurrentStartDate"]
+        assert "a reply from 127.0.0.1:" in _why(client)
+        suspended.command("condor_continue")
+        suspended.command("condor_rm")
+        idle_on = wakes.wait_for_ad(lambda ad: "ChirpIdleOn" in ad, "it")["ChirpIdleOn"]
+        assert idle_on.startswith("head: data from cat; cat: ")
+        pool.sh(f"kill {wakes.pids()['cat']}")
+        wakes.wait_for_ad(lambda ad: ad.get("ChirpIdleSince") is None, "it to move")
+        for job in client, reader, wakes:
+            job.command("condor_rm")
+    expect.verdict(client.finished(), "Evicted", ExitCause="idle")
+    for job in reader, suspended, wakes:
+        expect.verdict(job.finished(), "Evicted", ExitCause="schedd-request", IdleSince=None)
+
+
+@on(DEFAULTS)
+@pytest.mark.parametrize(
+    ("script", "extra", "words"),
+    [
+        ("saver $CASE", "when_to_transfer_output = ON_EXIT_OR_EVICT", "were sent back"),
+        ("saver $CASE", "", "when_to_transfer_output = ON_EXIT_OR_EVICT"),
+        (
+            "trap '' TERM; echo >$CASE/ready; await never",
+            "job_max_vacate_time = 15",
+            "did not stop within",
+        ),
+    ],
+    ids=["spooled", "discarded", "killed"],
+)
+def test_why_says_whether_the_work_was_saved(pool, script, extra, words):
+    job = pool.submit(f"echo 1 >state; {script}", extra=f"requirements = NumJobStarts < 1\n{extra}")
+    job.wait_for_file("ready")
+    job.command("condor_vacate_job")
+    ad = job.wait_for_ad(lambda ad: ad["JobStatus"] == 1 and "LastVacateTime" in ad, "its eviction")
+    told = _why(job)
+    job.command("condor_rm")
+    assert ("ChirpStoppedAfter" in ad) == ("saver" in script)
+    assert words in told
+    assert "saver" in script or "code 0" not in told
+
+
+@on("nested")
+def test_the_users_limit_on_processes_is_an_inferred_cause(pool):
+    ad = pool.submit(f"ulimit -u 24; exec {troubles.FORKS_UNTIL_REFUSED}", user="erin").finished()
+    expect.verdict(ad, "Exited", ExitCause="process-limit", ExitVerified=False)
+    assert "the limit of 24 on processes" in ad["ChirpExitReason"]
