@@ -4,9 +4,13 @@
     python benchmarks/report_scale.py --pilots --jobs 1000000
     python benchmarks/report_scale.py --root ~/.cache/condor-hooks/trixie-*/tree
     python benchmarks/report_scale.py --jobs 20000 --save history
+    python benchmarks/report_scale.py --log --jobs 45000 450000
+    python benchmarks/report_scale.py --dag --jobs 2000 20000
 
 Each ad is a real one from tests/recorded, with another ID, owner, node, time and ending. The
-history is written to a temporary file, which takes 4.8 GB for a million jobs.
+history is written to a temporary file, which takes 4.8 GB for a million jobs. The events of
+--log and --dag are those of a real job. The DAG is half done, and a failure blocks the rest.
+CPU time is that of all processes, and the peak is that of the largest.
 """
 
 from __future__ import annotations
@@ -15,6 +19,7 @@ import argparse
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 import sys
@@ -25,6 +30,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 REAL_HISTORY = Path(__file__).parents[1] / "tests/recorded/supervised/history"
+REAL_LOG = Path(__file__).parents[1] / "tests/recorded/alone/library.log"
 START = 1_767_225_600  # 2026-01-01 UTC
 DAY = 86_400
 DAYS = 30
@@ -34,6 +40,8 @@ ENDINGS = {
     "Exited": 880, "Failed": 50, "Crashed": 20, "OutOfMemory": 25, "StrayProcesses": 10,
     "Evicted": 10, "ExternalKill": 2, "NodeOutOfMemory": 1, "StartFailed": 2,
 }  # fmt: skip
+OURS = (sys.executable, "-m", "condor_hooks")
+MOST_JOBS_OF_A_FILE = 50_000  # `why` refuses more.
 # An administrator who counted endings by hand would ask condor_history for at least these.
 COLUMNS = ("Owner", "LastRemoteHost", "CompletionDate", "ExitCode", "ChirpExitClass")
 
@@ -97,6 +105,22 @@ def made_up_ads(count: int, pilots: bool) -> Iterator[str]:
         )
 
 
+def made_up_events(count: int, are_nodes: bool = False) -> Iterator[str]:
+    """Every twentieth job fails, or in a DAG the last."""
+    failure = REAL_LOG.read_text()
+    success = failure.replace("return value 127", "return value 0")
+    for number in range(count):
+        has_failed = number == count - 1 if are_nodes else number % 20 == 0
+        cluster, proc = (number + 1, 0) if are_nodes else (1 + number // 100, number % 100)
+        minute = time.strftime("%Y-%m-%d %H:%M", time.gmtime(START + 60 * number))
+        text = re.sub(
+            r"\(002\.000\.000\) \S+ \d+:\d+",
+            f"({cluster:03}.{proc:03}.000) {minute}",
+            failure if has_failed else success,
+        )
+        yield text.replace("\n", f"\n    DAG Node: n{number}\n", 1) if are_nodes else text
+
+
 @dataclass(frozen=True)
 class Cost:
     wall_s: float
@@ -135,7 +159,7 @@ def measure(count: int, pilots: bool, rival: list[str]) -> None:
         with open(history, "w") as file:
             file.writelines(made_up_ads(count, pilots))
         print(f"{count:,} jobs, {history.stat().st_size / 1e9:.2f} GB", flush=True)
-        ours = run([sys.executable, "-m", "condor_hooks", "report", str(history), "--json"], output)
+        ours = run([*OURS, "report", str(history), "--json"], output)
         if json.loads(output.read_text())["jobs"] != count:
             sys.exit("the report miscounted")
         print(f"  report          {ours}", flush=True)
@@ -153,6 +177,34 @@ def measure(count: int, pilots: bool, rival: list[str]) -> None:
         print(f"  ratio           {wall:6.2f}    {cpu:6.2f}")
 
 
+def measure_log(count: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        log, output = Path(folder, "log"), Path(folder, "output")
+        with open(log, "w") as file:
+            file.writelines(made_up_events(count))
+        print(f"{count:,} jobs, {log.stat().st_size / 1e6:.0f} MB of events", flush=True)
+        ours = run([*OURS, "report", str(log), "--json"], output)
+        if json.loads(output.read_text())["jobs"] != count:
+            sys.exit("the report miscounted")
+        print(f"  report          {ours}", flush=True)
+        if count <= MOST_JOBS_OF_A_FILE:
+            print(f"  why             {run([*OURS, 'why', str(log)], output)}", flush=True)
+
+
+def measure_dag(count: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        dag, output, half = Path(folder, "flow.dag"), Path(folder, "output"), count // 2
+        with open(dag, "w") as file:
+            file.writelines(f"JOB n{n} fit.sub\n" for n in range(count))
+            file.writelines(f"PARENT n{half - 1} CHILD n{n}\n" for n in range(half, count))
+        with open(f"{dag}.nodes.log", "w") as file:
+            file.writelines(made_up_events(half, are_nodes=True))
+        ours = run([*OURS, "why", str(dag)], output)
+        if f"That blocks {count - half:,} nodes" not in output.read_text():
+            sys.exit("why miscounted")
+        print(f"{count:,} nodes\n  why             {ours}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -161,6 +213,8 @@ def main() -> None:
     parser.add_argument("--pilots", action="store_true", help="give every job a node of its own")
     parser.add_argument("--root", type=Path, help="take condor_history from this Debian tree")
     parser.add_argument("--alone", action="store_true", help="do not run condor_history")
+    parser.add_argument("--log", action="store_true", help="measure an event log instead")
+    parser.add_argument("--dag", action="store_true", help="measure `why` on a DAG instead")
     parser.add_argument("--save", metavar="FILE", help="write the history; measure nothing")
     options = parser.parse_args()
     if options.save:
@@ -169,7 +223,10 @@ def main() -> None:
         return
     # The smallest goes first, since a child's peak starts from this process's, which then grows.
     for count in sorted(options.jobs):
-        measure(count, options.pilots, [] if options.alone else condor_history(options.root))
+        if options.log or options.dag:
+            (measure_log if options.log else measure_dag)(count)
+        else:
+            measure(count, options.pilots, [] if options.alone else condor_history(options.root))
 
 
 if __name__ == "__main__":

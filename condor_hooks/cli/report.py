@@ -75,16 +75,19 @@ def command(
         )
     # `condor-hooks --help` loads this module, also without the extra that these imports need.
     from condor_hooks.reading import sources
-    from condor_hooks.report import jsonview, summary, tally, view
+    from condor_hooks.report import counting, jsonview, summary, tally, view
 
     if page:
         from condor_hooks.report.page import render
 
         _check_page(page)
     everywhere = sources.open_all_schedds(pool) if is_global else None
-    source = everywhere or sources.open_source(files, name, pool, skip_damaged)
     counts = tally.Tally(earliest, names_schedds=is_global)
-    counts.count(source.all_jobs(tally.ATTRIBUTES))
+    source = everywhere or sources.open_source(files, name, pool, skip_damaged)
+    if isinstance(source, sources.AllSchedds):
+        counts.count(source.all_jobs(tally.ATTRIBUTES))
+    else:
+        counting.count(source, counts)
     result = summary.Summary(counts, source.title, source.notes, top)
     if page:
         page.write_text(render(result), encoding="utf-8")

@@ -44,6 +44,7 @@ def _sort_out(words: tuple[str, ...]) -> tuple[JobId | None, list[Path]]:
     type=click.Path(exists=True, allow_dash=True, path_type=Path),
     help="The same as FILE; can be repeated.",
 )
+@click.option("-batch-name", "--batch", metavar="NAME", help="The jobs with this batch name.")
 @click.option("--since", metavar="WHEN", help="Without JOB, look back this far: 24h, 7d.")
 @click.option("--skip-damaged", is_flag=True, help="Use the whole ads of a cut-off file.")
 @click.option("-json", "--json", "as_json", is_flag=True, help="Print the answer as JSON.")
@@ -53,6 +54,7 @@ def command(
     name: str | None,
     pool: str | None,
     files: tuple[Path, ...],
+    batch: str | None,
     since: str | None,
     skip_damaged: bool,
     as_json: bool,
@@ -68,6 +70,7 @@ def command(
       condor-hooks why
       condor-hooks why job.log
       condor-hooks why 1234.0
+      condor-hooks why --batch fits
       condor-hooks why analysis.dag
       condor-hooks why 1234 -name submit2.example.org -pool cm.example.org
       condor-hooks why 1234.0 history.20260131T000000 --json
@@ -77,6 +80,8 @@ def command(
     earliest = parse_since(_LATELY if since is None else since, time.time())
     if wanted and since:
         raise UserError("give either a job or --since, not both")
+    if batch and (wanted or since):
+        raise UserError("--batch takes neither a job nor --since beside it")
     # `condor-hooks --help` loads this module, also without the extra that these imports need.
     from condor_hooks.reading import sources
     from condor_hooks.why import answer, jsonview, view
@@ -85,6 +90,8 @@ def command(
     source = sources.open_source(paths, name, pool, skip_damaged)
     if wanted:
         found = answer.about_an_id(wanted, source)
+    elif batch:
+        found = answer.about_a_batch(batch, source)
     elif isinstance(source, sources.QueueAndHistory):
         found = answer.about_the_caller(source, earliest)
     else:

@@ -17,7 +17,7 @@ def percent(part: int, whole: int) -> str:
     return f"{share:.1f}%" if 0 < share < 10 or 99 < share < 100 else f"{share:.0f}%"
 
 
-def core_hours(core_seconds: int) -> str:
+def core_hours(core_seconds: float) -> str:
     hours = core_seconds / 3600
     if 0 < hours < 0.05:
         return "<0.1"

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from enum import Enum
 
 from condor_hooks.reading import holds
-from condor_hooks.reading.holds import Hold, HoldKind
+from condor_hooks.reading.holdkinds import HoldKind
+from condor_hooks.reading.holds import Hold
 from condor_hooks.reading.jobad import JobAd, Status
 
 ATTRIBUTES = (
@@ -40,6 +41,8 @@ class Ending:
     signal: int | None = None
     hold: Hold | None = None
     vacate: Hold | None = None
+    # This is a removal that a policy made.
+    removal: Hold | None = None
 
     @property
     def has_failed(self) -> bool:
@@ -65,14 +68,17 @@ def _exit_status(job: JobAd) -> tuple[int | None, int | None]:
 def _program_ended(job: JobAd, hold: Hold | None) -> bool:
     """ExitCode and ExitSignal stay from earlier runs, and a vacate sets them too."""
     started = job.time("JobCurrentStartDate")
-    if not started or (hold and hold.kind in (HoldKind.START, HoldKind.MEMORY)):
+    if not started or (hold and (hold.kind == HoldKind.START or hold.is_for_an_oom)):
         return False
     ticket = job.expression("ToE")
     if "OF_ITS_OWN_ACCORD" in ticket and (when := _TICKET_TIME.search(ticket)):
         return int(when[1]) >= started
     # From HTCondor 24.8 there is no ticket of execution. Output is sent only after an exit.
     sent_output = (job.time("JobCurrentStartTransferOutputDate") or 0) >= started
-    return sent_output and (hold.kind in _AFTER_AN_EXIT if hold else not job.vacated)
+    is_after_an_exit = (
+        hold.kind in _AFTER_AN_EXIT or hold.by_code in _AFTER_AN_EXIT if hold else not job.vacated
+    )
+    return sent_output and is_after_an_exit
 
 
 def _of_exit(code: int | None, signal: int | None) -> Ending:
@@ -94,10 +100,10 @@ def ending_of(job: JobAd) -> Ending:
     if hold:
         return Ending(Outcome.HELD, code, signal, hold)
     if status == Status.REMOVED:
-        return Ending(Outcome.REMOVED, code, signal)
+        return Ending(Outcome.REMOVED, code, signal, removal=holds.forced_removal(job))
     if code is not None or signal:
         return _of_exit(code, signal)  # The job is idle again, as under max_retries.
     vacate = holds.last_vacate(job)
-    if vacate and 0 < vacate.code < holds.FIRST_VACATE_CODE and holds.last_hold(job):
+    if vacate and vacate.ends_in_a_hold and holds.last_hold(job):
         return Ending(Outcome.HELD, hold=holds.last_hold(job))  # The job has been released.
     return Ending(Outcome.VACATED, vacate=vacate) if vacate or job.vacated else UNRECORDED

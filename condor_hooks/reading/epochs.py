@@ -15,15 +15,15 @@ _RUNS_HELD_BACK = 1000
 def _settle(run: JobAd) -> None:
     """The shadow writes the ad before the schedd acts, so JobStatus always says "running"."""
     written = run.time("EpochWriteDate")
-    code = run.integer("VacateReasonCode") if run.vacated else None
+    vacate = holds.last_vacate(run) if run.vacated else None
     if "RemoveReason" in run:
         status = Status.REMOVED
     elif "HoldReasonCode" in run:
         status = Status.HELD
-    elif code and code < holds.FIRST_VACATE_CODE:
+    elif vacate and vacate.ends_in_a_hold:
         status = Status.HELD
-        subcode, reason = run.integer("VacateReasonSubCode"), run.text("VacateReason")
-        run.set(HoldReasonCode=code, HoldReasonSubCode=subcode, HoldReason=reason)
+        run.set(HoldReasonCode=vacate.code, HoldReasonSubCode=vacate.subcode)
+        run.set(HoldReason=vacate.reason)
     else:
         status = Status.IDLE if run.vacated else Status.COMPLETED
     completed = written if status == Status.COMPLETED else None

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import re
-import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
-from condor_hooks.reading.bindings import errors_of
-from condor_hooks.reading.expressions import check_terms
+from condor_hooks.condor import vacates
 from condor_hooks.reading.jobad import JobAd, Status
-from condor_hooks.reading.limits import DEEPEST_NESTING, Damage
 
 Event = Mapping[str, Any]
 
 
-class _Type(IntEnum):
+class EventType(IntEnum):
     SUBMIT = 0
     EXECUTE = 1
     EVICTED = 4
@@ -38,84 +37,55 @@ class _Type(IntEnum):
 # A job's own ad has no such attribute. It carries the result of the node's POST script.
 POST_SCRIPT_FAILURE = "DAGPostScriptFailure"
 
-_INPUT_STARTED, _OUTPUT_STARTED = 2, 5
+# The text format has words for these, and the others have numbers.
+_INPUT_STARTED, _OUTPUT_STARTED = ("input", 2), ("output", 5)
 _SHADOW_EXCEPTION_CODE, _RECONNECT_FAILED_CODE = 1002, 1008
-_LONGEST_GENERIC_TEXT = 1023
 _RUN_MARKERS = ("chirpexitrun", "chirpguardedrun", "chirpsupervisedrun")
 _OF_ONE_RUN = (
     *_RUN_MARKERS,
     "ExitCode", "ExitSignal", "ExitBySignal", "ToE", "MemoryUsage", "RemoteHost", "LastVacateTime",
-    "VacateReason", "VacateReasonCode", "VacateReasonSubCode",
+    "VacateReason", "VacateReasonCode", "VacateReasonSubCode", "RemoteUserCpu", "DiskUsage",
 )  # fmt: skip
 _HOLD = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode")
+_NOTES = ("DAGNodeName", "JobBatchName")
 _RESOURCES = {
     "Memory": "MemoryProvisioned", "Cpus": "CpusProvisioned", "Disk": "DiskProvisioned",
     "RequestMemory": "RequestMemory", "RequestCpus": "RequestCpus", "RequestDisk": "RequestDisk",
     "MemoryUsage": "MemoryUsage", "DiskUsage": "DiskUsage",
 }  # fmt: skip
 
-_EVENT_START = re.compile(r"^\d{3} \(\d+\.-?\d+\.-?\d+\) ", re.M)
-_UPDATE_EVENT = re.compile(
-    r"^033( \(.*?\) \S+ \S+ )(?:Setting|Changing) job attribute (\w+) "
-    r'(?:from (?:"(?:[^"\\\n]|\\.)*"|.*?) )?to (.*)',
-    re.M,
-)
-_LINE_WITH_AN_EXPRESSION = re.compile(rf"^[ \t]*(?:\w+ = |\[).{{{DEEPEST_NESTING},}}", re.M)
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
-_UPDATE = re.compile(r"(Chirp\w+) = (.*)")
 _VERDICT = re.compile(r"condor-hooks: (\w+): (.*)")
+_OLD_DATE = re.compile(r"(\d\d?)/(\d\d?)(?:/(\d{1,4}))? (\d\d?:\d\d:\d\d)")
+_CPU_TIME = re.compile(r"(\d{1,9}) (\d\d):(\d\d):(\d\d)")
 _HOST = re.compile(r"alias=([^&>]+)|$")
 _ADDRESS = re.compile(r"<\[?([^?>]*?)\]?:\d+[?>]|$")
 
 
-def _as_generic_event(update: re.Match[str]) -> str:
-    """JobEventLog loses the name and the value of most attribute updates, and the verdict is made
-    of those. It keeps the text of a generic event whole."""
-    return f"008{update[1]}" + f"{update[2]} = {update[3]}"[:_LONGEST_GENERIC_TEXT]
+def _last_such_day(month: int, day: int) -> int:
+    """Gives the year. HTCondor's older dates lack it."""
+    tomorrow = datetime.now() + timedelta(days=1)
+    return tomorrow.year - ((month, day) > (tomorrow.month, tomorrow.day))
 
 
-def text_events(chunks: Iterable[str], name: str, damage: Damage) -> Iterator[Event]:
-    """JobEventLog reads only plain files, and silently stops at an event that is cut off."""
-    import htcondor2  # The other formats do without this import, which takes 100 ms.
-
-    expected = found = 0
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".log") as copy:
-        for chunk in chunks:
-            for line in _LINE_WITH_AN_EXPRESSION.findall(chunk):
-                check_terms(_STRING.sub("text", line), f"an expression in {name}")
-            # The library finds the end of an event only if no space follows its three dots.
-            chunk = "\n".join(line.rstrip() for line in chunk.split("\n"))
-            expected += len(_EVENT_START.findall(chunk))
-            copy.write(_UPDATE_EVENT.sub(_as_generic_event, chunk).replace("\0", "?"))
-        copy.write("\n")
-        copy.flush()
-        with htcondor2.JobEventLog(copy.name) as log:
-            events = log.events(stop_after=0)
-            for _ in range(expected):
-                try:
-                    event = next(events)
-                except StopIteration:
-                    break
-                except errors_of(htcondor2):
-                    continue  # The library goes on at the next event, and the count shows the loss.
-                found += 1
-                yield event
-    if found < expected:
-        damage.found(f"{name} is cut off or damaged: {found} of its {expected} events can be read")
-
-
-def _time(event: Event) -> int | None:
-    """JobEvent.timestamp takes a time in UTC for a local one."""
-    text = re.sub(r"\.\d+", "", str(event.get("EventTime"))).replace("Z", "+00:00")
+@lru_cache(maxsize=1024)
+def moment(text: str) -> int | None:
+    """Reads a time as HTCondor writes it: in ISO form, or as 12/31 or 12/31/26 and a clock."""
     try:
+        if old := _OLD_DATE.match(text):
+            month, day = int(old[1]), int(old[2])
+            year = 2000 + int(old[3]) % 100 if old[3] else _last_such_day(month, day)
+            text = f"{year}-{month:02}-{day:02} {old[4]:0>8}"
+        elif len(text) > len("2026-12-31 23:59:59"):
+            text = re.sub(r"\.\d+", "", text).replace("Z", "+00:00")
         return int(datetime.fromisoformat(text).timestamp())
     except (ValueError, OverflowError):
         return None
 
 
-def _host(address: object) -> str:
+@lru_cache(maxsize=1024)
+def _host(address: str) -> str:
     """An address is like <10.0.0.7:9618?alias=node7>."""
-    matches = (pattern.search(str(address)) for pattern in (_HOST, _ADDRESS))
+    matches = (pattern.search(address) for pattern in (_HOST, _ADDRESS))
     return next((match[1] for match in matches if match and match[1]), "")
 
 
@@ -128,11 +98,16 @@ class _Job:
         self.earlier_runs: list[JobAd] = []
         self._last_run: JobAd | None = None
         self._now: int | None = None
+        self._checkpoints = 0
 
     def apply(self, kind: int, event: Event) -> None:
-        self._now = _time(event)
-        if handler := _HANDLERS.get(kind):
-            handler(self, event)
+        self._now = moment(str(event.get("EventTime")))
+        if "DAGNodeName" in event:
+            self.ad.set(DAGNodeName=event["DAGNodeName"])
+        _HANDLERS[kind](self, event)
+
+    def _count(self, attribute: str) -> None:
+        self.ad.set(**{attribute: (self.ad.integer(attribute) or 0) + 1})
 
     def _enter(self, status: Status) -> None:
         ad = self.ad
@@ -147,7 +122,8 @@ class _Job:
             run.is_epoch = True
             self.earlier_runs.append(run)
         self._last_run = None
-        ad.drop([*_OF_ONE_RUN, *(name for name in ad.expressions if name.startswith("chirp"))])
+        if ad.time("JobCurrentStartDate") or "VacateReason" in ad:
+            ad.drop([*_OF_ONE_RUN, *(name for name in ad.expressions if name.startswith("chirp"))])
         self._enter(Status.RUNNING)
         ad.set(JobCurrentStartDate=self._now)
 
@@ -156,34 +132,39 @@ class _Job:
             self._enter(Status.IDLE)
             self.ad.set(LastVacateTime=self._now)
         if reason or code:
-            self.ad.set(VacateReason=reason, VacateReasonCode=code, VacateReasonSubCode=subcode)
+            self.ad.set(VacateReasonCode=code, VacateReasonSubCode=subcode)
+        if reason:
+            self.ad.set(VacateReason=reason)
 
     def _copy_resources(self, event: Event) -> None:
         self.ad.set(**{name: event[key] for key, name in _RESOURCES.items() if key in event})
+        if times := _CPU_TIME.findall(str(event.get("RunRemoteUsage", ""))):
+            seconds = (((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in times)
+            self.ad.set(RemoteUserCpu=sum(seconds))
 
     def _copy_exit(self, event: Event) -> None:
         self.ad.set(
-            ExitBySignal=not event.get("TerminatedNormally"),
+            ExitBySignal="ReturnValue" not in event,
             ExitCode=event.get("ReturnValue"),
             ExitSignal=event.get("TerminatedBySignal"),
-            ToE={"How": "OF_ITS_OWN_ACCORD", "When": self._now},
         )
+        self.ad.expressions["toe"] = f'[ How = "OF_ITS_OWN_ACCORD"; When = {self._now} ]'
 
     def submit(self, event: Event) -> None:
         self.ad.set(QDate=self._now, EnteredCurrentStatus=self._now)
-        self.ad.set(GlobalJobId=f"{_host(event.get('SubmitHost'))}#{self.ad.id}#{self._now}")
-        notes = str(event.get("LogNotes", "")).strip()
+        schedd = _host(str(event.get("SubmitHost")))
+        self.ad.set(GlobalJobId=f"{schedd}#{self.ad.id}#{self._now}")
         structured = event.get("StructuredNotes")
-        if isinstance(structured, Mapping) and "DAGNodeName" in structured:
-            self.ad.set(DAGNodeName=structured["DAGNodeName"])
-        elif notes.startswith("DAG Node: "):
-            self.ad.set(DAGNodeName=notes.removeprefix("DAG Node: "))
+        notes = structured if isinstance(structured, Mapping) else event
+        self.ad.set(**{name: notes[name] for name in _NOTES if name in notes})
+        if (old := str(event.get("LogNotes", "")).strip()).startswith("DAG Node: "):
+            self.ad.set(DAGNodeName=old.removeprefix("DAG Node: "))
 
     def file_transfer(self, event: Event) -> None:
-        if event.get("Type") == _INPUT_STARTED:
+        if event.get("Type") in _INPUT_STARTED:
             self._begin_run()
-            self.ad.set(RemoteHost=_host(event.get("Host")))
-        elif event.get("Type") == _OUTPUT_STARTED:
+            self.ad.set(RemoteHost=_host(str(event.get("Host"))))
+        elif event.get("Type") in _OUTPUT_STARTED:
             self.ad.set(JobCurrentStartTransferOutputDate=self._now)
 
     def execute(self, event: Event) -> None:
@@ -195,10 +176,11 @@ class _Job:
             self._vacate()  # A run can end without an event, as when the schedd is killed.
         self._begin_run()
         slot = str(event.get("SlotName", ""))
-        host = slot if "@" in slot else _host(event.get("ExecuteHost"))
+        host = slot if "@" in slot else _host(str(event.get("ExecuteHost")))
         ad.set(JobCurrentStartExecutingDate=self._now, RemoteHost=host)
-        if isinstance(properties := event.get("ExecuteProps"), Mapping):
-            self._copy_resources(properties)
+        self._count("NumJobStarts")
+        properties = event.get("ExecuteProps")
+        self._copy_resources(properties if isinstance(properties, Mapping) else event)
 
     def image_size(self, event: Event) -> None:
         self._copy_resources(event)
@@ -206,15 +188,23 @@ class _Job:
     def remote_error(self, event: Event) -> None:
         if not self.ad.node:
             self.ad.set(RemoteHost=event.get("ExecuteHost"))
+        if event.get("CriticalError", "Daemon" in event):
+            self.ad.set(VacateReason=event.get("ErrorMsg"))
 
     def evicted(self, event: Event) -> None:
         self._copy_resources(event)
         self._vacate(event.get("Reason"), event.get("ReasonCode"), event.get("ReasonSubCode"))
+        if event.get("ReasonCode") == vacates.CHECKPOINT:
+            self._checkpoints += 1
+            self.ad.set(
+                NumVacatesByReason={vacates.DELIBERATE[vacates.CHECKPOINT]: self._checkpoints}
+            )
         if event.get("TerminatedAndRequeued"):
             self._copy_exit(event)
 
     def shadow_exception(self, event: Event) -> None:
         self._vacate(event.get("Message"), _SHADOW_EXCEPTION_CODE)
+        self._count("NumShadowExceptions")
 
     def reconnect_failed(self, event: Event) -> None:
         self._vacate(event.get("Reason"), _RECONNECT_FAILED_CODE)
@@ -247,12 +237,9 @@ class _Job:
 
     def post_script(self, event: Event) -> None:
         failure = f"died of signal {event.get('TerminatedBySignal')}"
-        if event.get("TerminatedNormally"):
-            code = event.get("ReturnValue")
+        if (code := event.get("ReturnValue")) is not None:
             failure = f"exited with code {code}" if code else ""
         self.ad.set(**{POST_SCRIPT_FAILURE: failure})
-        if "DAGNodeName" in event:
-            self.ad.set(DAGNodeName=event["DAGNodeName"])
 
     def generic(self, event: Event) -> None:
         text = str(event.get("Info", "")).strip()
@@ -260,8 +247,6 @@ class _Job:
             # A DAG's log has this event, and none of the attribute updates.
             self.ad.set(ChirpExitClass=verdict[1], ChirpExitReason=verdict[2])
             self._update("ChirpExitRun", "")
-        elif update := _UPDATE.fullmatch(text):
-            self._update(update[1], update[2])
 
     def attribute_update(self, event: Event) -> None:
         if (name := str(event.get("Attribute"))).startswith("Chirp"):
@@ -278,25 +263,27 @@ class _Job:
             self.ad.expressions[name.lower()] = expression
 
 
-_HANDLERS = {kind.value: getattr(_Job, kind.name.lower()) for kind in _Type}
+_HANDLERS = {kind.value: getattr(_Job, kind.name.lower()) for kind in EventType}
 
 
 def job_ads(events: Iterable[Event]) -> Iterator[JobAd]:
     """Yields, for each job, an epoch ad for each earlier run and then the job's own ad."""
     jobs: dict[tuple[int, int], _Job] = {}
     for event in events:
-        kind, cluster, proc = (event.get(key) for key in ("EventTypeNumber", "Cluster", "Proc"))
+        kind, cluster, proc = event.get("EventTypeNumber"), event.get("Cluster"), event.get("Proc")
         if not (isinstance(kind, int) and isinstance(cluster, int) and isinstance(proc, int)):
             continue
         # Events that concern a whole cluster, or the log itself, belong to no job.
         if cluster <= 0 or proc < 0 or kind not in _HANDLERS:
             continue
         # A log that outlives its schedd's spool can have two jobs with one ID.
-        if kind == _Type.SUBMIT and (cluster, proc) in jobs:
+        if kind == EventType.SUBMIT and (cluster, proc) in jobs:
             older = jobs.pop((cluster, proc))
             yield from (*older.earlier_runs, older.ad)
         if (cluster, proc) not in jobs:
             jobs[cluster, proc] = _Job(cluster, proc)
         jobs[cluster, proc].apply(kind, event)
-    for job in jobs.values():
+    sizes = Counter(cluster for cluster, _ in jobs)
+    for (cluster, _), job in jobs.items():
+        job.ad.set(TotalSubmitProcs=sizes[cluster])
         yield from (*job.earlier_runs, job.ad)

@@ -9,6 +9,7 @@ from pathlib import Path
 from condor_hooks.display.progress import JOBS_PER_UPDATE, progress_bar
 from condor_hooks.display.wording import counted
 from condor_hooks.errors import UserError
+from condor_hooks.reading import shares
 from condor_hooks.reading.formats import Reader, is_epoch_history
 from condor_hooks.reading.jobad import JobAd, printable
 from condor_hooks.reading.limits import NoJobs
@@ -53,9 +54,21 @@ class Files:
         files = list({path.resolve(): path for path in files}.values())
         return sorted(files, key=_reading_order) if len(files) > 1 else files
 
-    def all_jobs(self, attributes: Sequence[str]) -> Iterator[JobAd]:
+    def _large_histories(self, files: Sequence[Path]) -> list[shares.Stretch]:
+        plain = [path for path in files if path != STDIN and shares.is_a_plain_history(path)]
+        found = [shares.Stretch(path, 0, path.stat().st_size, self._skip_damaged) for path in plain]
+        return found if sum(file.end for file in found) > 2 * shares.SMALLEST_SHARE else []
+
+    def all_jobs(
+        self, attributes: Sequence[str], set_aside: list[shares.Stretch] | None = None
+    ) -> Iterator[JobAd]:
+        """Large histories are added to `set_aside`, if that is given, and are not read."""
         reader = Reader(attributes, self._skip_damaged)
         files = self._files()
+        if set_aside is not None:
+            set_aside += self._large_histories(files)
+            large = {stretch.path for stretch in set_aside}
+            files = [path for path in files if path not in large]
         sizes = [0 if path == STDIN else path.stat().st_size for path in files]
         others: list[str] = []
         jobs = done = 0
@@ -79,14 +92,12 @@ class Files:
                             raise
                         others.append(printable(path.name))
                 done += size
-        if others and not jobs:
+        if others and not jobs and not set_aside:
             raise UserError(f"no file in {self.title} holds job ads or events")
         self._note_omissions(reader, others)
 
     def _note_omissions(self, reader: Reader, others: Sequence[str]) -> None:
-        self.notes += reader.damage.doubts
-        if reader.damage.skipped:
-            self.notes.append(f"Left out {counted(reader.damage.skipped, 'damaged part')}.")
+        self.notes += reader.damage.notes
         if reader.repeated_jobs:
             repeats = counted(reader.repeated_jobs, "job")
             self.notes.append(f"Took {repeats} from only the first of several event logs.")

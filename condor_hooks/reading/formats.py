@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import IO, Any
 
-from condor_hooks.reading import epochs, eventlog, structured
+from condor_hooks.reading import epochs, eventlog, eventtext, holdlisting, structured
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.reading.limits import CHUNK, Damage, NoJobs, whole_lines
 from condor_hooks.reading.longform import LongFormReader
@@ -28,6 +28,7 @@ _FIRST_RECORD = re.compile(
     r"^[ \t]*(?:(?P<events>\d{3} \(\d+\.-?\d+\.-?\d+\) )"
     r"|(?P<json>\[?\s*\{\s*\"|\[\s*\]\s*\Z|\[\s*\[)"
     r"|(?P<xml><\?xml|<classads>|<c>)"
+    rf"|(?P<held>{holdlisting.HEADING}|{holdlisting.ROW_START})"
     r"|(?P<long>\w+[ \t]*=))",
     re.M,
 )
@@ -75,12 +76,16 @@ class Reader:
             raise NoJobs(name)
         form = first.lastgroup if first else "long"
         rest = whole_lines(text, name)
-        start = head[first.start() if first and form != "long" else 0 :] + next(rest, "")
+        start = head[first.start() if first and form not in ("long", "held") else 0 :] + next(
+            rest, ""
+        )
         chunks = chain([start], rest)
         if form == "long":
             return epochs.settled(self._long_form.ads(chunks, name))
+        if form == "held":
+            return holdlisting.job_ads(chunks)
         if form == "events":
-            return self._logged(eventlog.text_events(chunks, name, self.damage))
+            return self._logged(eventtext.events(chunks, name, self.damage))
         parse = structured.json_records if form == "json" else structured.xml_records
         records = parse(chunks, name, self.damage)
         if "EventTypeNumber" in head and "ClusterId" not in head.partition("EventTypeNumber")[0]:

@@ -57,13 +57,18 @@ class JobAd(Ad):
     is_epoch = False
     # This is the path of the file that the ad came from, if it came from one.
     origin = ""
+    # A row of `condor_q -hold` tells of the hold, and nothing of the job's runs.
+    is_listed = False
 
     def __init__(self, expressions: dict[str, str]) -> None:
         """The keys are in lower case, and the values have no space around them."""
         self.expressions = expressions
 
     def set(self, **values: object) -> None:
-        self.expressions.update({name.lower(): as_expression(v) for name, v in values.items()})
+        for name, value in values.items():
+            self.expressions[name.lower()] = (
+                str(value) if type(value) is int else as_expression(value)
+            )
 
     def drop(self, names: Iterable[str]) -> None:
         for name in names:
@@ -83,6 +88,13 @@ class JobAd(Ad):
         if digits and digits.isdecimal() and len(digits) <= _MOST_DIGITS:
             return int(digits)
         return None
+
+    def real(self, name: str) -> float | None:
+        try:
+            value = float(self.expressions.get(name.lower(), ""))
+        except ValueError:
+            return None
+        return value if abs(value) < 10**_MOST_DIGITS else None
 
     def flag(self, name: str) -> bool:
         return self.expressions.get(name.lower(), "").lower() == "true"
@@ -120,6 +132,11 @@ class JobAd(Ad):
     def is_dagman(self) -> bool:
         is_local = self.integer("JobUniverse") == SCHEDULER_UNIVERSE
         return is_local and self.text("Cmd").endswith("condor_dagman")
+
+    @property
+    def is_a_trial(self) -> bool:
+        """`condor-hooks check --jobs` submits these. Its first releases gave a string here."""
+        return self.flag("CondorHooksTrial") or bool(self.text("CondorHooksTrial"))
 
     @property
     def owner(self) -> str:

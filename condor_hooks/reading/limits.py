@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
+from condor_hooks.display.wording import counted
 from condor_hooks.errors import UserError
 
 # Real ads stay far below these limits. The ClassAd library has none of its own: it recurses once
@@ -52,7 +53,8 @@ class NoJobs(UserError):
     def __init__(self, name: str) -> None:
         super().__init__(
             f"{name} holds no job ads or events: give an event log, a history file, or the output "
-            "of condor_q or condor_history with -long, -json or -xml, in UTF-8"
+            "of condor_q -hold, or of condor_q or condor_history with -long, -json or -xml, "
+            "in UTF-8"
         )
 
 
@@ -63,6 +65,11 @@ class Damage:
         self._skip = skip
         self.skipped = 0
         self.doubts: dict[str, None] = {}  # Each key is a sentence for the user.
+
+    @property
+    def notes(self) -> list[str]:
+        skipped = [f"Left out {counted(self.skipped, 'damaged part')}."] if self.skipped else []
+        return [*self.doubts, *skipped]
 
     def found(self, problem: str) -> None:
         if not self._skip:

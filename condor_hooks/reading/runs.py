@@ -10,7 +10,6 @@ from enum import Enum
 from condor_hooks.condor import vacates
 from condor_hooks.display.wording import utc_stamp
 from condor_hooks.reading import endings
-from condor_hooks.reading.holds import HoldKind
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.verdict import history
 from condor_hooks.verdict.words import ExitClass
@@ -19,9 +18,13 @@ ATTRIBUTES = (
     *endings.ATTRIBUTES,
     "ClusterId", "ProcId", "Owner", "User", "JobStatus", "JobUniverse", "Cmd",
     "RemoteHost", "LastRemoteHost", "JobCurrentStartDate", "JobCurrentStartExecutingDate",
-    "CompletionDate", "LastVacateTime", "EnteredCurrentStatus",
+    "CompletionDate", "LastVacateTime", "EnteredCurrentStatus", "CondorHooksTrial",
+    "NumJobStarts", "NumShadowExceptions", "NumVacatesByReason",
     "ChirpExitClass", "ChirpExitRun", "ChirpSupervisedRun", "ChirpGuardedRun", "ChirpExitHistory",
 )  # fmt: skip
+
+# A job that has started this often is taken to be going round in circles.
+MANY_STARTS = 5
 
 _CLASSES = {name.value: name for name in ExitClass}
 _STAMP = re.compile(
@@ -98,12 +101,12 @@ class Runs:
         if job.is_running:
             return Standing.RUNNING, None
         if not self.is_supervised:
-            has_run = self.started or self.earlier
+            has_run = self.started or self.earlier or job.is_listed
             return Standing.UNSUPERVISED if has_run else Standing.NEVER_RAN, None
         if job.integer("VacateReasonCode") in vacates.DELIBERATE:
             return Standing.STOPPED, ExitClass.EVICTED
         # A memory hold without a verdict means that the kernel killed the supervisor too.
-        if self.ending.hold and self.ending.hold.kind != HoldKind.MEMORY:
+        if self.ending.hold and not self.ending.hold.is_for_an_oom:
             return Standing.DROPPED, None
         return Standing.LOST, ExitClass.UNKNOWN
 
@@ -111,6 +114,16 @@ class Runs:
     def is_current(self) -> bool:
         """Tells whether the supervisor's figures in the ad are those of the last run."""
         return self.is_supervised and not self.has_stale_verdict
+
+    @property
+    def needless_starts(self) -> int:
+        """Gives the number of starts that did not follow a checkpoint, or 0 if they are few."""
+        job = self._job
+        counted = (job.integer("NumJobStarts") or 0, job.integer("NumShadowExceptions") or 0)
+        starts = max(*counted, len(self.earlier) + 1)
+        if starts >= MANY_STARTS:
+            starts -= vacates.checkpoint_count(job)
+        return starts if starts >= MANY_STARTS else 0
 
     def seconds(self, ended: int | None) -> int | None:
         """Gives the last run's length, without the transfer of its input."""

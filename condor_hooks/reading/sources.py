@@ -10,6 +10,7 @@ from condor_hooks.display.progress import JOBS_PER_UPDATE, progress_bar
 from condor_hooks.errors import UserError
 from condor_hooks.reading.files import Files
 from condor_hooks.reading.jobad import JobAd
+from condor_hooks.reading.shares import Stretch
 
 if TYPE_CHECKING:
     from condor_hooks.reading.schedd import Schedd
@@ -42,8 +43,10 @@ class QueueAndHistory:
         # The schedd may be in the middle of appending an ad.
         return Files(paths, skip_damaged=True) if paths else None
 
-    def all_jobs(self, attributes: Sequence[str]) -> Iterator[JobAd]:
-        """Yields the epoch ads first, and then one ad for each job."""
+    def all_jobs(
+        self, attributes: Sequence[str], set_aside: list[Stretch] | None = None
+    ) -> Iterator[JobAd]:
+        """Yields the epoch ads first, and then one ad for each job. `set_aside` is as for Files."""
         # Asking the queue first shows at once whether the schedd answers.
         queue = self.schedd.queue(_HAS_SOMETHING_TO_REPORT, attributes)
         try:
@@ -57,12 +60,17 @@ class QueueAndHistory:
             queued.add(job.global_id)
             yield job
         # A job can move from the queue to the history between the two reads.
-        history = self._history(attributes, epochs=False)
+        history = self._history(attributes, epochs=False, set_aside=set_aside)
         yield from (job for job in history if not queued or job.global_id not in queued)
+        if set_aside:
+            left_out = frozenset(queued)
+            set_aside[:] = [stretch._replace(left_out=left_out) for stretch in set_aside]
 
-    def _history(self, attributes: Sequence[str], epochs: bool) -> Iterator[JobAd]:
+    def _history(
+        self, attributes: Sequence[str], epochs: bool, set_aside: list[Stretch] | None = None
+    ) -> Iterator[JobAd]:
         if files := self.local_files("JOB_EPOCH_HISTORY" if epochs else "HISTORY"):
-            yield from files.all_jobs(attributes)
+            yield from files.all_jobs(attributes, set_aside)
             self.notes += files.notes
         elif epochs:
             yield from self.schedd.recent_epochs(attributes)

@@ -29,6 +29,7 @@ _COLOURS = {
     Outcome.FAILED.value: "#e6d62e",
     Outcome.SIGNAL.value: "#222222",
     Outcome.HELD.value: "#6a4c93",
+    Outcome.REMOVED.value: "#8c510a",
 }
 _KILLER_COLOURS = ("#332288", "#44aa99", "#882255", "#ddcc77", "#88ccee")
 _WIDTH = 960

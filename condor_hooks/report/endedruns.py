@@ -9,7 +9,7 @@ from enum import Enum
 from functools import cache
 
 from condor_hooks.reading.endings import UNRECORDED, Ending, Outcome
-from condor_hooks.reading.holds import HoldKind
+from condor_hooks.reading.holdkinds import HoldKind
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.verdict.signalnames import fault_meaning
 from condor_hooks.verdict.words import ExitClass
@@ -53,23 +53,27 @@ class Kind:
     # The label is the class, or HTCondor's outcome where that says more.
     label: str
     is_trouble: bool
+    is_forced_out: bool
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _kind, (self.exit_class, self.outcome, self.is_forced_out)
 
 
 @cache
-def _kind(exit_class: str | None, outcome: Outcome) -> Kind:
-    is_trouble = exit_class in TROUBLED_CLASSES or outcome in TROUBLED_OUTCOMES
+def _kind(exit_class: str | None, outcome: Outcome, is_forced_out: bool) -> Kind:
+    is_trouble = exit_class in TROUBLED_CLASSES or outcome in TROUBLED_OUTCOMES or is_forced_out
     label = exit_class or outcome.value
-    if exit_class == ExitClass.EVICTED and outcome != Outcome.HELD:
+    if exit_class == ExitClass.EVICTED and outcome != Outcome.HELD and not is_forced_out:
         is_trouble = False
     elif exit_class in (ExitClass.EXITED, ExitClass.EVICTED) and outcome != Outcome.UNRECORDED:
         label = outcome.value
-    return Kind(exit_class, outcome, label, is_trouble)
+    return Kind(exit_class, outcome, label, is_trouble, is_forced_out)
 
 
 def kind_of(exit_class: str | None, ending: Ending = UNRECORDED) -> Kind:
     if ending.hold and ending.hold.kind == HoldKind.REQUESTED:
-        return _kind(exit_class, Outcome.VACATED)
-    return _kind(exit_class, ending.outcome)
+        return _kind(exit_class, Outcome.VACATED, False)
+    return _kind(exit_class, ending.outcome, ending.removal is not None)
 
 
 @dataclass
@@ -103,16 +107,19 @@ class EndedRun:
         return HoldKind.START if is_start else kind
 
     @property
-    def is_held_for_memory(self) -> bool:
-        return self.hold_kind == HoldKind.MEMORY
+    def was_stopped_for_memory(self) -> bool:
+        stop = self.ending.hold or self.ending.removal
+        return stop is not None and stop.kind == HoldKind.MEMORY
 
     @property
     def lacks_a_cause(self) -> bool:
         """Tells whether HTCondor's record leaves open what a verdict would have settled."""
         ending = self.ending
         is_lost = ending.vacate is not None and ending.vacate.code in _LOST_CONTACT
-        is_open = self.is_an_unexplained_kill or self.is_held_for_memory or is_lost
-        return self.kind.exit_class is None and (is_open or bool(ending.signal_behind_a_shell))
+        is_open = (
+            self.is_an_unexplained_kill or is_lost or (ending.hold and ending.hold.is_for_an_oom)
+        )
+        return self.kind.exit_class is None and bool(is_open or ending.signal_behind_a_shell)
 
     @property
     def symptoms(self) -> list[Symptom]:
@@ -121,10 +128,10 @@ class EndedRun:
         found = []
         if exit_class in _SYMPTOMS_OF_CLASSES:
             found.append(_SYMPTOMS_OF_CLASSES[exit_class])
-        elif exit_class not in (ExitClass.EXITED, ExitClass.EVICTED, None):
+        elif ending.removal or exit_class not in (ExitClass.EXITED, ExitClass.EVICTED, None):
             return []
         elif ending.hold:
-            is_start = ending.hold.kind == HoldKind.START
+            is_start = ending.hold.kind in (HoldKind.START, HoldKind.CONTAINER)
             found.append(Symptom.START_FAILURES if is_start else Symptom.HOLDS)
         elif ending.signal:
             found.append(Symptom.KILLS if self.is_an_unexplained_kill else Symptom.CRASHES)

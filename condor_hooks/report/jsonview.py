@@ -7,12 +7,12 @@ from dataclasses import asdict
 from typing import Any
 
 from condor_hooks.display.wording import utc_stamp
-from condor_hooks.report.rows import Cases, RunCounts
-from condor_hooks.report.summary import Summary
+from condor_hooks.report.rows import Cases, Reservations, RunCounts
+from condor_hooks.report.summary import UNITS_OF_USE, Summary
 from condor_hooks.verdict.words import ExitClass
 
 
-def _hours(seconds: int) -> float:
+def _hours(seconds: float) -> float:
     return round(seconds / 3600, 4)
 
 
@@ -36,6 +36,22 @@ def _counts(row: RunCounts) -> dict[str, Any]:
 def _cases(cases: Cases, is_timed: bool = True) -> dict[str, Any]:
     timing = {"core_hours": _hours(cases.lost_core_seconds)} if is_timed else {}
     return {"runs": cases.weight, **timing, "example": cases.example or None}
+
+
+def _reservations(row: Reservations) -> dict[str, Any]:
+    figures = zip(
+        ("memory_gb_hours", "core_hours", "disk_gb_hours"), row.reserved, row.unused, UNITS_OF_USE
+    )
+    return {
+        "runs": row.runs,
+        **{
+            key: {"reserved": _hours(reserved / unit), "unused": _hours(unused / unit)}
+            if reserved
+            else None
+            for key, reserved, unused, unit in figures
+        },
+        "example": row.example,
+    }
 
 
 def _all_runs(summary: Summary) -> dict[str, Any]:
@@ -85,4 +101,11 @@ def as_json(summary: Summary, unanswered: Iterable[str] = ()) -> dict[str, Any]:
             for name, killer in summary.killers
         },
         "all_runs": _all_runs(summary),
+        "reservations": {
+            "users": [{"user": user, **_reservations(row)} for user, row in summary.reservations],
+            "batches": [
+                {"user": user, "batch": name or None, **_reservations(row)}
+                for user, name, row in summary.batches
+            ],
+        },
     }

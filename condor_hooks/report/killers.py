@@ -102,3 +102,10 @@ class Killer:
 
     def absorb(self, other: Killer) -> None:
         self.jobs += other.jobs
+        self.example = self.example or other.example
+        self.nodes.update(sorted(other.nodes - self.nodes)[: MOST_REMEMBERED - len(self.nodes)])
+        self.days.update(sorted(other.days - self.days)[: MOST_REMEMBERED - len(self.days)])
+        self.signals.update(other.signals)
+        self.by_minute = array("L", map(sum, zip(self.by_minute, other.by_minute)))
+        moments = [moment for moment in (self.first, self.last, other.first, other.last) if moment]
+        self.first, self.last = min(moments, default=None), max(moments, default=None)

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 from condor_hooks.display.wording import core_hours, counted, local_time, percent
 from condor_hooks.reading.endings import Outcome
+from condor_hooks.reading.holdkinds import HoldKind
 from condor_hooks.reading.jobad import UNKNOWN_OWNER
 from condor_hooks.report import killers
 from condor_hooks.report.endedruns import FAST_FAILURE_S, Symptom
 from condor_hooks.report.killers import Killer, narrowest_window
 from condor_hooks.report.rows import Node, User
-from condor_hooks.report.tally import PLACE_SEPARATOR, Tally
+from condor_hooks.report.tally import AT_THE_MEMORY_LIMIT, PLACE_SEPARATOR, Tally
 from condor_hooks.verdict.words import ExitClass
 
 _FEWEST_CASES = 3
@@ -27,6 +28,15 @@ _TIMES_THE_USUAL_RATE = 3
 _CHANCE_OF_A_FALSE_ALARM = 0.01
 _ALARMING_SHARE = 0.1
 _SHOWN_OF_A_KIND = 5
+_FEWEST_ALIKE = 5
+_NEARLY_ALL = 0.9
+# Each of these follows "Every run".
+_ENDINGS = {
+    "exit_codes": "ended with code {}",
+    "holds": "was held ({})",
+    "removals": "was removed ({})",
+    "signals": "died of {}",
+}
 
 # For each symptom, this table has what to say of a node where it gathers, and what to do.
 _NODE_TROUBLES = {
@@ -247,10 +257,38 @@ def _users(tally: Tally) -> Iterator[Pattern]:
             yield Pattern("user-roomy", name, user.roomy_jobs, finding, advice, "")
 
 
+def _one_ending(tally: Tally) -> Iterator[Pattern]:
+    total = tally.runs.total
+    for key, ending in _ENDINGS.items():
+        for name, cases in tally.details[key].ranked()[:1]:
+            is_told = key == "signals" and tally.killers.rows
+            is_meant = name == HoldKind.REQUESTED
+            if cases.weight >= max(_FEWEST_ALIKE, _NEARLY_ALL * total) and not (
+                is_told or is_meant
+            ):
+                share = "Every one" if cases.weight == total else f"Each of {cases.weight:,}"
+                finding = f"{share} of the {total:,} runs {ending.format(name)}."
+                advice = "Look at what they share, and try one job before submitting many."
+                yield Pattern("same-ending", name, cases.weight, finding, advice, cases.example)
+
+
+def _jobs(tally: Tally) -> Iterator[Pattern]:
+    for _, job in tally.restarts.ranked():
+        finding = (
+            f"Job {job.example} was evicted or restarted again and again: {job.weight:,} starts."
+        )
+        advice = "Each start loses its work, unless it checkpoints."
+        yield Pattern("job-restarts", job.example, job.weight, finding, advice, job.example)
+    if full := tally.details["removals"].rows.get(AT_THE_MEMORY_LIMIT):
+        finding = f"{counted(full.weight, 'job')} sat at the memory limit until removed."
+        advice = "A job there can crawl: raise request_memory."
+        yield Pattern("removed-at-limit", "memory", full.weight, finding, advice, full.example)
+
+
 def find_patterns(tally: Tally) -> list[Pattern]:
-    """Gives killers, then nodes, then users; within each kind, the largest comes first."""
+    """Gives the widest troubles first; within each kind, the largest comes first."""
     found: list[Pattern] = []
-    for finder in (_killers, _nodes, _illegal_instructions, _stalls, _users):
+    for finder in (_one_ending, _killers, _nodes, _illegal_instructions, _stalls, _users, _jobs):
         found += sorted(finder(tally), key=lambda p: (p.kind, -p.count, p.subject))
     return found
 

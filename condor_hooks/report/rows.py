@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from dataclasses import dataclass
+from operator import add
 from typing import Generic, Protocol, TypeVar
 
+from condor_hooks.reading.usage import Use
 from condor_hooks.report.endedruns import Kind, Symptom
 from condor_hooks.verdict.words import ExitClass
 
-_LONGEST_NAME = 100
+_LONGEST_NAME = 200
+_MOST_USERS_OF_A_NODE = 500
+# In a ranking, this much memory weighs as much as a core.
+_MB_OF_A_CORE = 4096
 
 
 class RunCounts:
@@ -66,6 +72,51 @@ class Cases:
     def absorb(self, other: Cases) -> None:
         self.weight += other.weight
         self.lost_core_seconds += other.lost_core_seconds
+        self.example = self.example or other.example
+
+
+@dataclass
+class Starts:
+    """One job's starts. Each of its ads has the count so far."""
+
+    weight: int = 0
+    example: str = ""
+
+    def absorb(self, other: Starts) -> None:
+        self.weight = max(self.weight, other.weight)
+        self.example = other.example
+
+
+class Reservations:
+    """What some runs had reserved and what of it they never used, each times the run's seconds.
+
+    The lists are in the order of the fields of `Use`, and count only what was measured.
+    """
+
+    def __init__(self) -> None:
+        self.runs = 0
+        self.reserved = [0, 0, 0]
+        self.unused = [0, 0, 0]
+        self.example = ""
+
+    def add(self, use: Use, seconds: int) -> None:
+        self.runs += 1
+        for number, (_, reserved, used) in enumerate(use):
+            if reserved and used is not None:
+                self.reserved[number] += reserved * seconds
+                if used < reserved:
+                    self.unused[number] += round((reserved - used) * seconds)
+
+    @property
+    def weight(self) -> int:
+        memory_mb, cpus, _ = self.unused
+        return cpus + memory_mb // _MB_OF_A_CORE
+
+    def absorb(self, other: Reservations) -> None:
+        self.runs += other.runs
+        self.reserved = list(map(add, self.reserved, other.reserved))
+        self.unused = list(map(add, self.unused, other.unused))
+        self.example = self.example or other.example
 
 
 class Node(RunCounts):
@@ -79,6 +130,20 @@ class Node(RunCounts):
     @property
     def weight(self) -> int:
         return self.troubles + self.unkillable
+
+    def absorb(self, other: RunCounts) -> None:
+        super().absorb(other)
+        assert isinstance(other, Node)
+        for user, count in other.runs_by_user.items():
+            self.count_runs_of(user, count)
+        for symptom, users in other.symptoms_by_user.items():
+            self.symptoms_by_user.setdefault(symptom, Counter()).update(users)
+        self.examples = other.examples | self.examples
+        self.unkillable += other.unkillable
+
+    def count_runs_of(self, user: str, count: int = 1) -> None:
+        if len(self.runs_by_user) < _MOST_USERS_OF_A_NODE or user in self.runs_by_user:
+            self.runs_by_user[user] += count
 
 
 class User(RunCounts):
@@ -97,6 +162,19 @@ class User(RunCounts):
         # These jobs finished with most of a large limit unused, and `roomy_mb` covers each.
         self.roomy_jobs = 0
         self.roomy_mb = 0
+
+    def absorb(self, other: RunCounts) -> None:
+        super().absorb(other)
+        assert isinstance(other, User)
+        self.symptoms.update(other.symptoms)
+        self.examples = other.examples | self.examples
+        self.jobs += other.jobs
+        self.short_jobs += other.short_jobs
+        self.has_unverified_holds |= other.has_unverified_holds
+        self.needed_mb = max(self.needed_mb, other.needed_mb)
+        self.suggested_mb = max(self.suggested_mb, other.suggested_mb)
+        self.roomy_jobs += other.roomy_jobs
+        self.roomy_mb = max(self.roomy_mb, other.roomy_mb)
 
 
 class _Row(Protocol):
@@ -128,6 +206,12 @@ class Table(Generic[Row]):
                 self._make_room()
             row = self.rows[name] = self._new_row()
         return row
+
+    def absorb(self, other: Table[Row]) -> None:
+        for name, row in other.rows.items():
+            self[name].absorb(row)
+        self.others.absorb(other.others)
+        self.has_overflowed |= other.has_overflowed
 
     def _make_room(self) -> None:
         for name, _ in self.ranked()[self._capacity // 2 :]:

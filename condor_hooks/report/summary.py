@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from condor_hooks.display.wording import core_hours, counted, local_time, percent
 from condor_hooks.reading.runs import Standing
 from condor_hooks.report.patterns import find_patterns, headline_patterns
-from condor_hooks.report.rows import RunCounts
-from condor_hooks.report.tally import Tally
+from condor_hooks.report.rows import Reservations, RunCounts
+from condor_hooks.report.tally import PLACE_SEPARATOR, Tally
 
 _WITHOUT_A_CLASS = {
     Standing.UNSUPERVISED: "without a supervisor",
@@ -21,6 +22,7 @@ _WITHOUT_A_CLASS = {
 # Each table of details has a title, a heading for its names, and maybe a column of core-hours.
 _DETAILS = {
     "holds": ("Holds", "Reason", True),
+    "removals": ("Removals", "Reason", True),
     "signals": ("Signals", "Signal", True),
     "exit_codes": ("Failing exit codes", "Code", True),
     "vacates": ("Vacates", "Vacated", True),
@@ -28,6 +30,9 @@ _DETAILS = {
     "lost": ("Lost processes", "First to die", False),
     "stalls": ("Stalls", "Waiting on", False),
 }
+
+# In the order of the fields of `Use`, these turn its units into GB and cores.
+UNITS_OF_USE = (1 << 10, 1, 1 << 20)
 
 
 @dataclass(frozen=True)
@@ -52,10 +57,20 @@ class Summary:
         self.nodes = self._by_harm(tally.nodes.ranked())
         self.users = self._by_harm(tally.users.ranked())
         self.killers = tally.killers.ranked()
+        self.batches = [
+            (*name.partition(PLACE_SEPARATOR)[::2], row)
+            for name, row in tally.batches.ranked()
+            if any(row.reserved)
+        ]
+        by_user: defaultdict[str, Reservations] = defaultdict(Reservations)
+        for user, _, row in self.batches:
+            by_user[user].absorb(row)
+        self.reservations = sorted(by_user.items(), key=lambda item: -item[1].weight)
         self.notes = list(notes)
         overflows = {
             "nodes": tally.nodes.has_overflowed,
             "users": tally.users.has_overflowed,
+            "batches": tally.batches.has_overflowed,
             "killers": tally.killers.has_overflowed,
             "different endings": any(table.has_overflowed for table in tally.details.values()),
         }
@@ -184,6 +199,15 @@ class Summary:
         headers = ("Killer", "Jobs", "Nodes", "Signals", "Last seen")
         return Section("By killer", headers, (1, 2), rows, self._more(len(self.killers)))
 
+    def _unused_section(
+        self, nouns: tuple[str, ...], ranked: Sequence[tuple[tuple[str, ...], Reservations]]
+    ) -> Section:
+        rows = [(*names, f"{row.runs:,}", *_unused(row)) for names, row in ranked[: self.top]]
+        headers = (*nouns, "Runs", "Memory, GB-hours", "Core-hours", "Disk, GB-hours")
+        title = f"Reserved and never used, by {nouns[-1].lower()}"
+        numeric = tuple(range(len(nouns), len(headers)))
+        return Section(title, headers, numeric, rows, self._more(len(ranked)))
+
     @property
     def sections(self) -> dict[str, Section]:
         worst_hours = sorted(self.hours, key=lambda hour: -hour[1].troubles)
@@ -194,8 +218,21 @@ class Summary:
             "user": self._troubles_section("user", self.users),
             "hour": self._troubles_section("hour", worst_hours),
             "killer": self._killers_section(),
+            "unused by user": self._unused_section(
+                ("User",), [((user,), row) for user, row in self.reservations]
+            ),
+            "unused by batch": self._unused_section(
+                ("User", "Batch"), [((user, name), row) for user, name, row in self.batches if name]
+            ),
         }
         return {key: section for key, section in sections.items() if section.rows}
+
+
+def _unused(row: Reservations) -> list[str]:
+    return [
+        f"{core_hours(unused / unit)} ({percent(unused, reserved)})" if reserved else ""
+        for unused, reserved, unit in zip(row.unused, row.reserved, UNITS_OF_USE)
+    ]
 
 
 def _lost(core_seconds: int) -> str:

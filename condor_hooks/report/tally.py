@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections import Counter
@@ -9,32 +10,37 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from condor_hooks.reading import holds, runs
+from condor_hooks.reading import runs, usage
 from condor_hooks.reading.endings import UNRECORDED, Outcome
+from condor_hooks.reading.holdkinds import VACATE_CAUSES, HoldKind
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.reading.runs import Runs, Standing
 from condor_hooks.report.endedruns import EndedRun, kind_of, program_that_died_of_sigill
 from condor_hooks.report.killers import Killer, killer_name
-from condor_hooks.report.rows import Cases, Node, RunCounts, Table, User
+from condor_hooks.report.rows import Cases, Node, Reservations, RunCounts, Starts, Table, User
 from condor_hooks.verdict.signalnames import signal_name
 from condor_hooks.verdict.words import ExitClass
 
 ATTRIBUTES = (
-    *(name for name in runs.ATTRIBUTES if not name.endswith("Reason")),
-    "GlobalJobId", "CpusProvisioned", "RequestCpus",
+    *runs.ATTRIBUTES,
+    *usage.ATTRIBUTES,
+    "GlobalJobId", "JobBatchName",
     "ChirpKilledBy", "ChirpKillSignal", "ChirpUnkillableCount", "ChirpExitCause",
     "ChirpLost", "ChirpStalledSince", "ChirpStalledOn", "ChirpMemoryStallPercent",
-    "ChirpMemoryLimitMB", "ChirpMemoryPeakMB", "ChirpMemorySuggestedMB",
+    "ChirpMemoryLimitMB", "ChirpMemorySuggestedMB",
 )  # fmt: skip
 
-# A name in a table of places is a node and a program or a mount, with this between them.
+# A name in a table of places is a node and a program or a mount, and one in the table of batches
+# is a user and a batch, with this between them.
 PLACE_SEPARATOR = "\n"
+
+AT_THE_MEMORY_LIMIT = "on request, at its memory limit"
 
 _FINISHED = (ExitClass.EXITED, ExitClass.STRAY_PROCESSES)
 _ROOMY_LIMIT_MB = 2048
 _SMALL_SHARE = 0.25
 _QUARTER_HOUR = 900
-_MOST_USERS_OF_A_NODE = 500
+_DETAILS = ("holds", "removals", "signals", "exit_codes", "vacates", "causes", "lost", "stalls")
 
 
 @lru_cache(maxsize=4096)
@@ -49,7 +55,7 @@ class _KnownRuns:
     """What the epoch ads have told of a job, kept until the job's own ad comes."""
 
     __slots__ = ("exit_class", "owner", "standing", "starts", "was_short")
-    starts: tuple[int | None, ...]
+    starts: set[int | None]
     owner: str
     standing: Standing
     exit_class: str | None
@@ -61,6 +67,8 @@ class Tally:
         self._since = since or 0
         self._names_schedds = names_schedds
         self._awaiting_their_ads: dict[str, _KnownRuns] = {}
+        # A branch lists the jobs that it has taken from those.
+        self._met: list[str] | None = None
         self.standings: Counter[Standing] = Counter()
         self.jobs: Counter[str] = Counter()  # This counts by the class of the last run.
         self.first: int | None = None
@@ -75,21 +83,57 @@ class Tally:
         self.days = Table(RunCounts, 4_000)
         self.hours = [RunCounts() for _ in range(24)]
         self.killers = Table(Killer, 200)
-        self.details = {
-            name: Table(Cases, 500)
-            for name in ("holds", "signals", "exit_codes", "vacates", "causes", "lost", "stalls")
-        }
+        self.details = {name: Table(Cases, 500) for name in _DETAILS}
         self.sigill_places = Table(Cases, 10_000)
         self.stall_places = Table(Cases, 10_000)
         self.memory_stalls = Cases()
+        self.restarts = Table(Starts, 500)
+        self.batches = Table(Reservations, 20_000)
 
     def count(self, ads: Iterable[JobAd]) -> None:
+        self.add(ads)
+        self.finish()
+
+    def add(self, ads: Iterable[JobAd]) -> None:
         """A job's epoch ads must come before its own ad."""
         for ad in ads:
-            self._add(ad)
+            if not ad.is_a_trial:
+                self._add(ad)
+
+    def finish(self) -> None:
         for known in self._awaiting_their_ads.values():
             self._add_job(known.owner, known.standing, known.exit_class, known.was_short, True)
         self._awaiting_their_ads.clear()
+
+    def branch(self) -> Tally:
+        """Gives an empty tally for another process, which `absorb` takes back."""
+        branch = Tally(self._since, self._names_schedds)
+        branch._awaiting_their_ads = self._awaiting_their_ads
+        branch._met = []
+        return branch
+
+    def __getstate__(self) -> dict[str, object]:
+        """A branch need not send back what it has inherited."""
+        return {**vars(self), "_awaiting_their_ads": {}}
+
+    def absorb(self, branch: Tally) -> None:
+        for job in branch._met or ():
+            self._awaiting_their_ads.pop(job, None)
+        moments = [
+            moment for moment in (self.first, self.last, branch.first, branch.last) if moment
+        ]
+        self.first, self.last = min(moments, default=None), max(moments, default=None)
+        self.core_seconds += branch.core_seconds
+        self.untimed_runs += branch.untimed_runs
+        for name, ours in vars(self).items():
+            if isinstance(ours, Counter):
+                ours.update(getattr(branch, name))
+            elif isinstance(ours, (Table, Cases, RunCounts)):
+                ours.absorb(getattr(branch, name))
+        for hour, theirs in zip(self.hours, branch.hours):
+            hour.absorb(theirs)
+        for name, table in self.details.items():
+            table.absorb(branch.details[name])
 
     def _add(self, job: JobAd) -> None:
         ended = job.ended
@@ -103,15 +147,21 @@ class Tally:
         known = (
             self._awaiting_their_ads.pop(job.global_id, None) if self._awaiting_their_ads else None
         )
-        starts, was_short = (known.starts, known.was_short) if known else ((), False)
+        starts, was_short = (known.starts, known.was_short) if known else (set(), False)
+        if known and self._met is not None:
+            self._met.append(job.global_id)
 
         new_runs = [run for run in self._ended_runs(job, story, ended) if run.started not in starts]
         for run in new_runs:
             was_short |= self._add_run(run, owner)
+            if run.seconds and run.node:
+                self._add_use(run, usage.use_of(job, story, run.seconds), owner)
+        if count := story.needless_starts:
+            self.restarts[job.global_id].absorb(Starts(count, self._example(job)))
         if story.started not in starts and story.is_current:
             self._add_reports(job, story, owner, was_short)
         if job.is_epoch:
-            starts += tuple(run.started for run in new_runs)
+            starts.update(run.started for run in new_runs)
             known = _KnownRuns(starts, owner, story.standing, story.exit_class, was_short)
             self._awaiting_their_ads[job.global_id] = known
         else:
@@ -129,8 +179,8 @@ class Tally:
         ]
         ending, exit_class = story.ending, story.exit_class
         has_run = story.started and ending is not UNRECORDED
-        is_held_unstarted = ending.hold and ending.hold.kind != holds.HoldKind.REQUESTED
-        if exit_class or has_run or is_held_unstarted:
+        is_held_unstarted = ending.hold and ending.hold.kind != HoldKind.REQUESTED
+        if exit_class or has_run or is_held_unstarted or ending.removal:
             node = story.node or ("unknown" if exit_class else "")
             kind = kind_of(exit_class, ending)
             found.append(
@@ -160,8 +210,7 @@ class Tally:
         node = self.nodes[run.node] if run.node else None
         if node:
             rows.append(node)
-            if len(node.runs_by_user) < _MOST_USERS_OF_A_NODE or owner in node.runs_by_user:
-                node.runs_by_user[owner] += 1
+            node.count_runs_of(owner)
         if run.started:
             rows.append(self.days[_day_and_hour(run.started // _QUARTER_HOUR)[0]])
         if run.ended:
@@ -181,11 +230,21 @@ class Tally:
             row.lost_core_seconds += core_seconds
         self.lost_by_label[kind.label] += core_seconds
         self._add_symptoms(run, owner, user, node)
-        is_unverified = run.is_held_for_memory and kind.exit_class is None
+        is_unverified = run.was_stopped_for_memory and kind.exit_class is None
         user.has_unverified_holds |= is_unverified
         if is_unverified:
             user.examples.setdefault(ExitClass.OUT_OF_MEMORY, self._example(run.job))
         return is_unverified or kind.exit_class == ExitClass.OUT_OF_MEMORY
+
+    def _add_use(self, run: EndedRun, use: usage.Use, owner: str) -> None:
+        job = run.job
+        is_meant = run.kind.outcome == Outcome.REMOVED and not run.ending.removal
+        if is_meant and use.memory_mb.is_at_its_limit:
+            self.details["removals"][AT_THE_MEMORY_LIMIT].add(self._example(job), run.core_seconds)
+        batch = job.text("JobBatchName") or os.path.basename(job.text("Cmd"))
+        row = self.batches[owner + PLACE_SEPARATOR + batch]
+        row.add(use, run.seconds or 0)
+        row.example = row.example or self._example(job)
 
     def _add_symptoms(self, run: EndedRun, owner: str, user: User, node: Node | None) -> None:
         example = self._example(run.job)
@@ -200,12 +259,13 @@ class Tally:
         ending, example = run.ending, self._example(run.job)
         facts = {
             "holds": run.hold_kind and run.hold_kind.value,
+            "removals": ending.removal and ending.removal.kind.value,
             "signals": ending.signal and signal_name(ending.signal),
             "exit_codes": ending.exit_code and str(ending.exit_code),
         }
         if ending.outcome == Outcome.VACATED:
             code = ending.vacate.code if ending.vacate else 0
-            facts["vacates"] = holds.VACATE_CAUSES.get(code, "for no recorded reason")
+            facts["vacates"] = VACATE_CAUSES.get(code, "for no recorded reason")
         for table, name in facts.items():
             if name:
                 self.details[table][name].add(example, core_seconds)

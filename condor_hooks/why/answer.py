@@ -16,7 +16,8 @@ from condor_hooks.reading.jobid import JobId
 from condor_hooks.why import dag, dagfiles, lookup
 from condor_hooks.why.dag import Dag
 from condor_hooks.why.explanation import Explanation
-from condor_hooks.why.groups import Group, group_alike
+from condor_hooks.why.groups import Group, common_failure, group_alike
+from condor_hooks.why.sizing import Sizing, sizings
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,9 @@ class Answer:
     # These arguments lead HTCondor's tools to the jobs' schedd.
     schedd: Sequence[str] = ()
     notes: Sequence[str] = ()
+    # These two concern all the jobs, so they are left out where only troubled ones were sought.
+    common_failure: str = ""
+    sizings: Sequence[Sizing] = ()
 
 
 def _answer(
@@ -36,10 +40,12 @@ def _answer(
     source: Files | sources.QueueAndHistory,
     workflow: Dag | None = None,
 ) -> Answer:
-    schedd = source.tool_arguments
-    return Answer(
-        title, group_alike(jobs, schedd), workflow, schedd, list(dict.fromkeys(source.notes))
-    )
+    schedd, notes = source.tool_arguments, list(dict.fromkeys(source.notes))
+    groups = group_alike(jobs, schedd)
+    if workflow:
+        sized = sizings(workflow.jobs, workflow.files.nodes)
+        return Answer(title, groups, workflow, schedd, notes, sizings=sized)
+    return Answer(title, groups, None, schedd, notes, common_failure(groups), sizings(jobs, {}))
 
 
 def about_an_id(wanted: JobId, source: Files | sources.QueueAndHistory) -> Answer:
@@ -49,15 +55,25 @@ def about_an_id(wanted: JobId, source: Files | sources.QueueAndHistory) -> Answe
     return _answer(title, jobs, source, workflow)
 
 
-def _described_dag(paths: Sequence[Path]) -> Path | None:
-    """Gives a DAG's description if the one file is that, or is one that DAGMan wrote for it."""
-    if paths[1:] or paths[0] == STDIN:
+def about_a_batch(name: str, source: Files | sources.QueueAndHistory) -> Answer:
+    jobs = lookup.by_batch(source, name)
+    return _answer(f"The batch {printable(name)} has {counted(len(jobs), 'job')}.", jobs, source)
+
+
+def _named_dag(path: Path) -> Dag | None:
+    """Gives the DAG if the file is its description, or is one that DAGMan wrote for it."""
+    description = dagfiles.description_of(path)
+    if dagfiles.is_dagman_log(path):
+        return dag.from_description(description) if description else dag.from_dagman_log(path)
+    if dagfiles.is_description(path):
+        description = path
+    elif not description or not description.is_file() or path.name.endswith(".nodes.log"):
         return None
-    if dagfiles.is_description(paths[0]):
-        return paths[0]
-    description = dagfiles.description_of(paths[0])
-    is_log_of_nodes = paths[0].name.endswith(".nodes.log")
-    return description if description and description.is_file() and not is_log_of_nodes else None
+    found = dag.from_description(description)
+    if not found.has_run:
+        name = printable(str(description))
+        raise UserError(f"{name} is a DAG that has not run here: {name}.nodes.log has no jobs")
+    return found
 
 
 def _is_a_dags_log(path: Path, jobs: Sequence[Explanation]) -> bool:
@@ -69,17 +85,14 @@ def _is_a_dags_log(path: Path, jobs: Sequence[Explanation]) -> bool:
 
 
 def about_files(paths: Sequence[Path], skip_damaged: bool, since: int | None) -> Answer:
-    if description := _described_dag(paths):
-        described = dag.from_description(description)
-        if not described.jobs and not described.failed:
-            name = printable(str(description))
-            raise UserError(f"{name} is a DAG that has not run here: {name}.nodes.log has no jobs")
-        return Answer("", group_alike(described.jobs), described)
+    files = Files(paths, skip_damaged)
+    if not paths[1:] and paths[0] != STDIN and (named := _named_dag(paths[0])):
+        return _answer("", named.jobs, files, named)
 
     def is_recent(ad: JobAd) -> bool:
-        return not since or ad.status == Status.HELD or (ad.ended or since) >= since
+        is_new = not since or ad.status == Status.HELD or (ad.ended or since) >= since
+        return is_new and not ad.is_a_trial
 
-    files = Files(paths, skip_damaged)
     jobs = lookup.in_files(files, is_recent, lookup.MOST_JOBS_OF_A_FILE)
     workflow = None
     if not paths[1:] and _is_a_dags_log(paths[0], jobs):
@@ -92,4 +105,5 @@ def about_the_caller(source: sources.QueueAndHistory, since: int) -> Answer:
     jobs = lookup.troubled(source, user, since)
     number = counted(len(jobs), "job") if jobs else "no job"
     title = f"{user} has {number} held, stalled, or failed since {local_time(since)}."
-    return _answer(title, jobs, source)
+    schedd = source.tool_arguments
+    return Answer(title, group_alike(jobs, schedd), None, schedd, source.notes)

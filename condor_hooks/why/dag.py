@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from condor_hooks.display.wording import counted
+from condor_hooks.reading import eventlog
+from condor_hooks.reading.dagmanlog import DagmanLog
 from condor_hooks.reading.endings import Outcome
 from condor_hooks.reading.eventlog import POST_SCRIPT_FAILURE
 from condor_hooks.reading.files import Files
 from condor_hooks.reading.jobad import HAS_LEFT_THE_QUEUE, Status
 from condor_hooks.why import dagfiles, lookup
+from condor_hooks.why.commands import Fix, as_an_operand
 from condor_hooks.why.dagfiles import DagFiles
 from condor_hooks.why.explanation import Explanation
-from condor_hooks.why.fixes import Fix
 from condor_hooks.why.stderr import job_file
-
-DAG_FILE_PLACEHOLDER = "DAG_FILE"
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class FailedNode:
     # A node whose PRE script or submission failed has no job.
     job: Explanation | None = None
     attempts: int = 0
+    # These are all the jobs that need something done, here or in the node's sub-DAG.
+    troubled: Sequence[Explanation] = ()
 
     @property
     def is_held(self) -> bool:
@@ -41,10 +43,15 @@ class FailedNode:
         return (self.job and self.job.job.ended) or math.inf
 
 
+def _was_swept_away(about: Explanation) -> bool:
+    return about.ending.outcome == Outcome.REMOVED and not about.ending.removal
+
+
 def _failure(name: str, attempts: Sequence[Explanation]) -> FailedNode | None:
     """Each attempt at a node is a cluster. DAGMan judges the last, by its POST script if any."""
     clusters = {about.job.cluster for about in attempts}
-    last = [about for about in attempts if about.job.cluster == max(clusters)]
+    latest = max(clusters)
+    last = [about for about in attempts if about.job.cluster == latest]
     scripts = [a.job.text(POST_SCRIPT_FAILURE) for a in last if POST_SCRIPT_FAILURE in a.job]
     if scripts and not any(scripts):
         return None
@@ -57,7 +64,8 @@ def _failure(name: str, attempts: Sequence[Explanation]) -> FailedNode | None:
     if bad:
         # DAGMan removes the rest of a cluster when one of its jobs fails.
         first = min(bad, key=lambda a: (a.ending.outcome == Outcome.REMOVED, a.job.ended or 0))
-        return FailedNode(name, first.headline, first, len(clusters))
+        troubled = [about for about in bad if about is first or not _was_swept_away(about)]
+        return FailedNode(name, first.headline, first, len(clusters), troubled)
     if scripts:
         return FailedNode(
             name, f"failed because its POST script {max(scripts)}", last[0], len(clusters)
@@ -65,34 +73,78 @@ def _failure(name: str, attempts: Sequence[Explanation]) -> FailedNode | None:
     return None
 
 
+def _failure_inside(name: str, subdag: Dag, own: FailedNode | None) -> FailedNode | None:
+    headline = f"is a sub-DAG that {subdag.headline}"
+    if subdag.failed:
+        return FailedNode(
+            name, headline, subdag.failed[0].job, own.attempts if own else 1, subdag.troubled
+        )
+    return replace(own, headline=headline, troubled=()) if own and subdag.errors else own
+
+
 class Dag:
     def __init__(
-        self, jobs: Sequence[Explanation], files: DagFiles, dagman: Explanation | None = None
+        self,
+        jobs: Sequence[Explanation],
+        files: DagFiles,
+        dagman: Explanation | None = None,
+        seen: set[str] | None = None,
     ) -> None:
+        """`seen` has the sub-DAGs that have been read, since they could name each other."""
         self.jobs = jobs
         self.files = files
         self.dagman = dagman
+        self.has_run = bool(jobs or files.failed or files.log.exit_status is not None)
         by_node: dict[str, list[Explanation]] = {}
         for about in jobs:
-            by_node.setdefault(about.job.text("DAGNodeName"), []).append(about)
-        failed = [node for name in by_node if (node := _failure(name, by_node[name]))]
-        failed += [
-            FailedNode(name, f"failed before it had a job: {error or 'see the dagman.out file'}")
-            for name, error in files.failed.items()
-            if name not in by_node
-        ]
-        if dagman and dagman.has_succeeded:
-            failed = []  # A POST script or a FINAL node has overruled the jobs' own results.
-        self.failed = sorted(failed, key=lambda node: node.failed_at)
-        names = {node.name for node in self.failed}
+            if (name := about.job.text("DAGNodeName")) not in files.services:
+                by_node.setdefault(name, []).append(about)
         active = {
             n for n in by_node if any(a.job.status not in HAS_LEFT_THE_QUEUE for a in by_node[n])
         }
-        self.done = sorted((by_node.keys() | files.done) - names - active)
-        self.blocked = [n for n in files.descendants(names) if n not in names | set(self.done)]
-        self.is_running = files.is_locked or bool(active)
+        self.is_running = files.is_locked or (bool(active) and files.log.exit_status is None)
         if dagman:
             self.is_running = dagman.job.status not in HAS_LEFT_THE_QUEUE
+        failures = {name: _failure(name, by_node[name]) for name in by_node}
+        self.has_succeeded = dagman.has_succeeded if dagman else files.log.exit_status == 0
+        # A POST script or a FINAL node can overrule the jobs' own results.
+        failed = [] if self.has_succeeded else self._failed(failures, active, seen or set())
+        self.failed = sorted(failed, key=lambda node: node.failed_at)
+        names = {node.name for node in self.failed}
+        unfinished = names | active | {name for name in failures if failures[name]}
+        # A node without a job, such as a NOOP, shows that it is done when its child starts.
+        done = {*by_node, *files.done, *files.ancestors(by_node)} - unfinished
+        self.done = sorted(done)
+        self.blocked = [n for n in files.descendants(names) if n not in names and n not in done]
+
+    def _failed(
+        self, failures: dict[str, FailedNode | None], active: set[str], seen: set[str]
+    ) -> list[FailedNode]:
+        listed = self.files.failed
+        found = dict(failures)
+        for name, node in failures.items():
+            # When DAGMan gives up, it removes the jobs that are left. Their nodes have not failed.
+            if listed and name not in listed and node and node.job and _was_swept_away(node.job):
+                found[name] = None
+        for name in listed.keys() - failures.keys():
+            reason = listed[name] or "see the dagman.out file"
+            found[name] = FailedNode(name, f"failed before it had a job: {reason}")
+        for name, (description, folder) in self.files.subdags.items():
+            if (found.get(name) or name in active) and os.path.realpath(description) not in seen:
+                seen.add(os.path.realpath(description))
+                subdag = from_description(description, folder, seen)
+                found[name] = _failure_inside(name, subdag, found.get(name))
+        return [node for _, node in sorted(found.items()) if node]
+
+    @property
+    def troubled(self) -> list[Explanation]:
+        return [about for node in self.failed for about in node.troubled]
+
+    @property
+    def errors(self) -> list[str]:
+        """DAGMan's own last complaints, where no job's ending explains its failure."""
+        is_explained = self.failed and all(node.job for node in self.failed)
+        return [] if is_explained or not self.files.log.exit_status else [*self.files.log.errors]
 
     @property
     def title(self) -> str:
@@ -112,16 +164,25 @@ class Dag:
             return f"{verb} at node {first.name}, which {first.headline}"
         if self.is_running:
             return "is still running, and no node has failed"
+        if self.errors:
+            return f"was given up by DAGMan: {self.errors[-1].rstrip('.')}"
         if self.dagman:
             return self.dagman.headline
-        if self.files.nodes and set(self.files.nodes) <= set(self.done):
+        if self.files.log.exit_status:
+            return f"ended with DAGMan's exit code {self.files.log.exit_status}"
+        if self.has_succeeded or (self.files.nodes and set(self.files.nodes) <= set(self.done)):
             return "succeeded"
         return "has no failed node in its log"
 
     @property
     def account(self) -> list[str]:
-        total = f" of {len(self.files.nodes):,}" if self.files.nodes else ""
-        told = [f"Done: {len(self.done):,}{total}. Failed or held: {len(self.failed):,}."]
+        log = self.files.log
+        done, total = len(self.done), len(self.files.nodes)
+        if log.done_and_total and (log.exit_status is not None or not total):
+            done, total = log.done_and_total
+        of_all = f" of {total:,}" if total else ""
+        told = [f"Done: {done:,}{of_all}. Failed or held: {len(self.failed):,}."]
+        told += [f"DAGMan wrote: {error}" for error in self.errors]
         if not self.failed:
             return told
         if self.failed[0].attempts > 1:
@@ -138,26 +199,31 @@ class Dag:
         return told
 
     def fix(self, schedd: Sequence[str]) -> Fix:
-        path = str(self.files.path or DAG_FILE_PLACEHOLDER)
+        path = str(self.files.path or "")
         if not self.failed:
-            if self.dagman and self.dagman.needs_attention and self.files.path:
-                return Fix(
-                    "Read DAGMan's log:", shlex.join(["tail", "-n", "40", f"{path}.dagman.out"])
+            has_failed = self.dagman.needs_attention if self.dagman else self.files.log.exit_status
+            if has_failed and path:
+                log = as_an_operand(f"{path}.dagman.out")
+                advice = (
+                    "Settle what DAGMan complains of, and submit the DAG again. Its log says more:"
                 )
+                return Fix(advice, shlex.join(["tail", "-n", "40", log]))
+            if has_failed:
+                return Fix("Settle what DAGMan complains of in its log, and submit the DAG again.")
             return Fix("Nothing yet." if self.is_running else "Nothing.")
         if all(node.is_held for node in self.failed):
             return Fix("The DAG goes on by itself once its held jobs are released.")
         folder, name = os.path.split(path)
         # DAGMan resolves the paths in a DAG against the folder from which it is submitted.
-        command = shlex.join(["condor_submit_dag", f"./{name}" if name.startswith("-") else name])
-        command = f"cd {shlex.quote(folder)} && {command}" if folder else command
+        command = shlex.join(["condor_submit_dag", as_an_operand(name)])
+        command = f"cd {shlex.quote(as_an_operand(folder))} && {command}" if folder else command
         wait = "Wait until DAGMan has ended. " if self.is_running else ""
         where = " on its submit node" if schedd else ""
         rescue = self.files.rescue.name if self.files.rescue else "its rescue file"
         return Fix(
             f"{wait}Repair what failed, and submit the DAG again{where}. With {rescue}, DAGMan "
-            "skips the nodes that are done:",
-            command,
+            f"skips the nodes that are done{':' if path else '.'}",
+            command if path else None,
         )
 
 
@@ -168,16 +234,31 @@ def _listed(names: Sequence[str], shown: int = 10) -> str:
     return f"{counted(len(names), 'node')}: {', '.join(names[:shown])}{more}"
 
 
-def _logged_jobs(description: Path) -> list[Explanation]:
-    log = Path(f"{description}.nodes.log")
-    if not os.path.isfile(log) or not os.access(log, os.R_OK):
-        return []
-    # DAGMan and the shadows may be in the middle of appending an event.
-    return lookup.in_files(Files([log], skip_damaged=True), lambda ad: "DAGNodeName" in ad)
+def _logged_jobs(files: DagFiles) -> list[Explanation]:
+    log = Path(f"{files.path}.nodes.log")
+    jobs = []
+    if files.path and os.path.isfile(log) and os.access(log, os.R_OK):
+        jobs = lookup.in_files(Files([log], skip_damaged=True), lambda ad: "DAGNodeName" in ad)
+    if jobs:
+        return jobs
+    ads = list(eventlog.job_ads(files.log.events))
+    for ad in ads:
+        ad.origin = str(files.path or "")
+    return lookup.explained(ads)
 
 
-def from_description(description: Path) -> Dag:
-    return Dag(_logged_jobs(description), dagfiles.read_dag_files(description))
+def from_description(
+    description: Path, folder: Path | None = None, seen: set[str] | None = None
+) -> Dag:
+    files = dagfiles.read_dag_files(description, folder)
+    return Dag(_logged_jobs(files), files, None, seen or {os.path.realpath(description)})
+
+
+def from_dagman_log(path: Path) -> Dag:
+    """This is for a dagman.out that was saved under another name."""
+    log = dagfiles.read_dagman_log(path)
+    files = DagFiles(failed=log.failed, log=log)
+    return Dag(_logged_jobs(files), files)
 
 
 def from_log(log: Path, jobs: Sequence[Explanation]) -> Dag:
@@ -194,10 +275,10 @@ def from_dagman(dagman: Explanation, jobs: Sequence[Explanation]) -> Dag:
         beside = Path(dagman.job.origin).parent / description.name
         description = beside if os.path.exists(beside) else description
     files = dagfiles.read_dag_files(description)
-    logged = {about.job.id: about for about in _logged_jobs(description)}
+    logged = {about.job.id: about for about in _logged_jobs(files)}
     if logged and jobs and not logged.keys() & {about.job.id for about in jobs}:
         # The DAG has been submitted again since, and the files are those of the later run.
-        return Dag(jobs, replace(files, done=set(), failed={}), dagman)
+        return Dag(jobs, replace(files, done=set(), failed={}, log=DagmanLog()), dagman)
     for about in jobs:
         if (twin := logged.pop(about.job.id, None)) and POST_SCRIPT_FAILURE in twin.job:
             about.job.set(**{POST_SCRIPT_FAILURE: twin.job.text(POST_SCRIPT_FAILURE)})

@@ -5,11 +5,20 @@ from __future__ import annotations
 from condor_hooks.display.wording import counted
 from condor_hooks.reading import expressions, holds
 from condor_hooks.reading.endings import Outcome
-from condor_hooks.reading.holds import Hold, HoldKind
+from condor_hooks.reading.holdkinds import HoldKind
+from condor_hooks.reading.holds import Hold
 from condor_hooks.reading.jobad import Status
+from condor_hooks.verdict.hints import Fault
+from condor_hooks.verdict.rules import MEMORY_CLASSES
 from condor_hooks.verdict.signalnames import signal_name
 from condor_hooks.verdict.words import ExitClass
 from condor_hooks.why.explanation import Explanation
+
+_FAULTS = {
+    Fault.JOB: "the job's",
+    Fault.NODE: "the node's",
+    Fault.SERVER: "a server's or the network's, which usually passes",
+}
 
 
 def _processes(count: int | None, names: str = "") -> str:
@@ -54,14 +63,20 @@ def _sizes(about: Explanation) -> dict[str, str]:
     facts["Memory raised"] = ", then ".join(f"from {a} to {b} MB" for a, b in about.retry_steps)
     if memory.stall_percent:
         facts["Memory stall"] = f"it waited for memory during {memory.stall_percent}% of the run"
-    if about.cause == "disk-full" or (about.hold and about.hold.kind == HoldKind.DISK):
+    if about.cause == "disk-full" or about.ran_out_of == HoldKind.DISK:
         sizes = {"usage": job.integer("DiskUsage"), "request": expressions.size(job, "RequestDisk")}
         facts["Disk"] = ", ".join(f"{name} {kb:,} KB" for name, kb in sizes.items() if kb)
+    if about.ran_out_of == HoldKind.DISK and not about.is_judged:
+        del facts["Memory"]
     return facts
 
 
 def _with_codes(reason: str, hold: Hold) -> str:
-    return f"{reason} (code {hold.code}/{hold.subcode})".lstrip()
+    return (
+        reason
+        if reason and not hold.code
+        else f"{reason} (code {hold.code}/{hold.subcode})".lstrip()
+    )
 
 
 def _htcondor(about: Explanation) -> dict[str, str]:
@@ -75,6 +90,9 @@ def _htcondor(about: Explanation) -> dict[str, str]:
         ours = job.text("ChirpExitReason")
         is_ours = about.is_judged and ours and ours in hold.reason
         facts["Hold"] = _with_codes("for this verdict" if is_ours else hold.reason, hold)
+        before = holds.last_vacate(job)
+        if before and hold.kind == HoldKind.RESTARTS:
+            facts["Before the hold"] = before.reason
     elif earlier := holds.last_hold(job):
         facts["Earlier hold"] = _with_codes(earlier.reason, earlier)
     if job.status == Status.REMOVED:
@@ -93,6 +111,9 @@ def evidence_for(about: Explanation) -> dict[str, str]:
         **_sizes(about),
         **_htcondor(about),
     }
+    is_news = about.stop or about.fault != Fault.JOB
+    if about.fault and is_news and about.exit_class not in MEMORY_CLASSES:
+        facts["Fault"] = _FAULTS[about.fault]
     if about.runs.is_supervised:
         facts["Isolation"] = about.job.text("ChirpIsolation")
         facts["Supervisor error"] = about.job.text("ChirpSupervisorError")

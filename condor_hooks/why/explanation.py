@@ -4,30 +4,33 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from condor_hooks.display.wording import local_time
-from condor_hooks.reading import expressions, holds, runs
+from condor_hooks.display.wording import duration, local_time
+from condor_hooks.reading import expressions, holds, runs, usage
 from condor_hooks.reading.endings import Outcome
-from condor_hooks.reading.holds import HoldKind
+from condor_hooks.reading.holdkinds import LIMITS, OUT_OF_RESOURCES, POLICIES, HoldKind
+from condor_hooks.reading.holds import Hold
 from condor_hooks.reading.jobad import HAS_LEFT_THE_QUEUE, STATUS_NAMES, JobAd, Status
 from condor_hooks.reading.runs import EarlierRun, Runs, Standing
 from condor_hooks.verdict import timeline
+from condor_hooks.verdict.hints import Fault
 from condor_hooks.verdict.words import Action, ExitClass
-from condor_hooks.why import holdfacts, record
+from condor_hooks.why import commands, holdfacts, record
 from condor_hooks.why.stderr import Stderr, read_stderr
 
 ATTRIBUTES = (
     *runs.ATTRIBUTES,
     *holdfacts.ATTRIBUTES,
-    "GlobalJobId", "Iwd", "Err", "UserLog", "JobSubmitFile", "NumJobStarts", "RemoveReason",
+    *usage.ATTRIBUTES,
+    *commands.ATTRIBUTES,
+    "GlobalJobId", "Iwd", "Err", "UserLog", "JobBatchName", "IsNoopJob", "ImageSize",
     "DAGNodeName", "DAGManJobId", "DAG_NodesFailed", "DAG_NodesFutile",
-    "RequestMemory", "MemoryProvisioned", "MemoryUsage", "ResidentSetSize", "ImageSize",
-    "RequestDisk", "DiskProvisioned", "DiskUsage",
-    "ChirpExitReason", "ChirpExitVerified", "ChirpExitAction", "ChirpExitCause", "ChirpIsolation",
-    "ChirpMemoryLimitMB", "ChirpMemoryPeakMB", "ChirpMemorySuggestedMB", "ChirpMemoryTimeline",
+    "ChirpExitVerified", "ChirpExitAction", "ChirpExitCause", "ChirpIsolation",
+    "ChirpMemoryLimitMB", "ChirpMemorySuggestedMB", "ChirpMemoryTimeline",
     "ChirpMemoryStallPercent", "ChirpStalledSince", "ChirpStalledOn", "ChirpLostCount", "ChirpLost",
     "ChirpOomKills", "ChirpOomVictim", "ChirpKillSignal", "ChirpKilledBy", "ChirpEscapedCount",
     "ChirpStrayCount", "ChirpStrays", "ChirpUnkillableCount", "ChirpUnkillable",
@@ -75,6 +78,12 @@ _WITHOUT_A_VERDICT = {
 }
 # A verdict of these classes is itself the reason for a hold of these kinds.
 _EXPLAINED_HOLDS = (HoldKind.MEMORY, HoldKind.NODE_POLICY, HoldKind.START, HoldKind.OTHER)
+_FAULTS: dict[str | None, Fault] = {
+    ExitClass.OUT_OF_MEMORY: Fault.JOB,
+    ExitClass.NODE_OUT_OF_MEMORY: Fault.NODE,
+}
+_VAGUE_STOPS = (*POLICIES, HoldKind.REQUESTED, HoldKind.OTHER)
+_SAYS_NO_MORE_THAN_HTCONDOR = (None, ExitClass.EVICTED, ExitClass.UNKNOWN)
 _FAILURES = (
     ExitClass.OUT_OF_MEMORY,
     ExitClass.NODE_OUT_OF_MEMORY,
@@ -119,6 +128,9 @@ class Explanation:
         self.hold = self.ending.hold
         self.is_judged = self.runs.standing == Standing.JUDGED
         self.exit_class = self.runs.exit_class
+        self.removal = (
+            self.ending.removal if self.exit_class in _SAYS_NO_MORE_THAN_HTCONDOR else None
+        )
         self.is_verified = self.is_judged and job.flag("ChirpExitVerified")
         self.cause = job.text("ChirpExitCause") if self.is_judged else ""
         self.status = STATUS_NAMES.get(job.status, "in an unknown state")
@@ -154,6 +166,67 @@ class Explanation:
         return self.ending.exit_code
 
     @property
+    def stop(self) -> Hold | None:
+        """The hold, or the policy's removal, that the job has ended in."""
+        return self.hold or self.removal
+
+    @cached_property
+    def seconds(self) -> int | None:
+        return self.runs.seconds(self.job.ended)
+
+    @cached_property
+    def use(self) -> usage.Use:
+        return usage.use_of(self.job, self.runs, self.seconds)
+
+    @property
+    def died_at_its_memory_limit(self) -> bool:
+        """Applies where nothing else explains a removal or a kill."""
+        ending = self.ending
+        if self.exit_class not in _SAYS_NO_MORE_THAN_HTCONDOR or self.cause == "memory-starved":
+            return False
+        is_killed = _SIGKILL in (ending.signal, ending.signal_behind_a_shell)
+        is_stopped = (
+            self.stop.kind in _VAGUE_STOPS if self.stop else self.job.status == Status.REMOVED
+        )
+        return (is_killed or is_stopped) and self.use.memory_mb.is_at_its_limit
+
+    @property
+    def ran_out_of(self) -> HoldKind | None:
+        is_starved = self.cause == "memory-starved" and not self.has_succeeded
+        if (
+            self.exit_class == ExitClass.OUT_OF_MEMORY
+            or is_starved
+            or self.died_at_its_memory_limit
+        ):
+            return HoldKind.MEMORY
+        kind = self.stop.kind if self.stop and not self.is_held_falsely else None
+        return kind if kind in LIMITS and kind != HoldKind.RUN_TIME else None
+
+    @property
+    def fault(self) -> Fault | None:
+        if self.exit_class in _FAULTS:
+            return _FAULTS[self.exit_class]
+        if self.is_held_falsely:
+            return Fault.NODE
+        said = self.stop.reading.fault if self.stop and not self.stop.is_for_an_oom else None
+        hint = self.stderr and self.stderr.hint
+        # A job that a server or a node has failed is then held for the output that it lacks.
+        return hint.fault if hint and self.ending.has_failed else said
+
+    @property
+    def was_skipped(self) -> bool:
+        job = self.job
+        return "IsNoopJob" in job and job.status == Status.COMPLETED and not self.runs.started
+
+    @property
+    def goes_round_in_circles(self) -> bool:
+        """A class such as OutOfMemory says better why the job is to run again."""
+        is_going_on = self.job.status not in (*HAS_LEFT_THE_QUEUE, Status.HELD)
+        is_unexplained = self.exit_class in (*_SAYS_NO_MORE_THAN_HTCONDOR, ExitClass.EXITED)
+        is_unexplained &= not (self.stall or self.lost or self.ending.has_failed)
+        return is_going_on and is_unexplained and bool(self.runs.needless_starts)
+
+    @property
     def stall(self) -> Stall | None:
         since = self.job.time("ChirpStalledSince")
         if not since or not self.runs.started or since < self.runs.started:
@@ -176,7 +249,7 @@ class Explanation:
             if (started := about.runs.started) and started != self.runs.started:
                 run = EarlierRun(about.exit_class or ExitClass.UNKNOWN, about.runs.node, started)
                 if about.is_judged or started not in found:
-                    found[started] = run, about.exit_class or about.headline
+                    found[started] = run, about.exit_class or about._last_runs_headline
         return [found[started] for started in sorted(found)]
 
     @property
@@ -186,6 +259,8 @@ class Explanation:
 
     @property
     def needs_attention(self) -> bool:
+        if self.goes_round_in_circles or self.was_skipped:
+            return not self.was_skipped
         if self.job.is_running and not self.is_judged:
             return bool(self.lost or self.stall)
         is_waiting = self.job.status == Status.IDLE and self.exit_class is None
@@ -200,7 +275,7 @@ class Explanation:
         """This is the same test as the submit node's automatic release."""
         was_guarded = self.runs.started and self.job.time("ChirpGuardedRun") == self.runs.started
         is_innocent = bool(was_guarded) and self.exit_class != ExitClass.OUT_OF_MEMORY
-        is_htcondors = self.hold is not None and self.hold.code == holds.OUT_OF_RESOURCES
+        is_htcondors = self.hold is not None and self.hold.code == OUT_OF_RESOURCES
         return self.is_held_for_memory and is_htcondors and is_innocent
 
     @property
@@ -227,7 +302,7 @@ class Explanation:
         if job.status == Status.IDLE and not self.hold:
             # Without retry_request_memory, a run that was vacated for memory would have been held.
             vacate = holds.last_vacate(job)
-            return vacate is not None and vacate.kind == HoldKind.MEMORY
+            return vacate is not None and vacate.is_for_an_oom
         if not job.is_running or not holdfacts.has_memory_retry(job):
             return False
         largest = holdfacts.largest_memory_retry_mb(job)
@@ -250,7 +325,7 @@ class Explanation:
             return False
         if not self.is_judged:
             return True
-        is_policy = self.hold.kind in (HoldKind.JOB_POLICY, HoldKind.SITE_POLICY)
+        is_policy = self.hold.by_code in (HoldKind.JOB_POLICY, HoldKind.SITE_POLICY)
         if self.exit_class in (ExitClass.OUT_OF_MEMORY, ExitClass.START_FAILED) and is_policy:
             return False
         is_explained = self.exit_class in (*_FAILURES, ExitClass.START_FAILED)
@@ -259,8 +334,18 @@ class Explanation:
     @property
     def headline(self) -> str:
         """The headline follows "Job 12.0"."""
+        if self.goes_round_in_circles:
+            return "keeps being evicted or restarted"
+        return self._last_runs_headline + ", at its memory limit" * self.died_at_its_memory_limit
+
+    @property
+    def _last_runs_headline(self) -> str:
         if self.hold and self.is_led_by_its_hold:
-            return record.hold_headline(self.job, self.hold)
+            return record.stop_headline(self.job, self.hold)
+        if self.removal:
+            return record.stop_headline(self.job, self.removal, is_a_hold=False)
+        if self.was_skipped:
+            return "was skipped by noop_job"
         if self.is_judged and self.exit_class:
             return self._verdict_headline(self.exit_class)
         if self.runs.standing == Standing.RUNNING and (self.stall or self.lost):
@@ -295,6 +380,7 @@ class Explanation:
             told += self._running()
         else:
             told += self._without_a_verdict()
+        told = [*self._restarts(), *self._memory_limit(), *told]
         if self.is_held_falsely:
             told.append(
                 "HTCondor held it for memory, but the supervisor guarded its limit and did not "
@@ -306,6 +392,26 @@ class Explanation:
             stale = self.job.text("ChirpExitClass") or ExitClass.UNKNOWN
             told.append(f"The verdict in its ad ({stale}) is from an earlier run, not this one.")
         return told
+
+    def _restarts(self) -> list[str]:
+        if not (starts := self.runs.needless_starts):
+            return []
+        told = f"It has been started {starts:,} times."
+        if labels := Counter(label for _, label in self.earlier_runs):
+            ((label, count),) = labels.most_common(1)
+            told += f" The commonest ending of an earlier run ({count:,} times): {label}."
+        if longest := max((Runs(run).seconds(run.ended) or 0 for run in self._epochs), default=0):
+            told += f" The longest of those runs took {duration(longest)}."
+        return [told]
+
+    def _memory_limit(self) -> list[str]:
+        if not self.died_at_its_memory_limit:
+            return []
+        memory = self.use.memory_mb
+        return [
+            f"It sat at its memory limit, with {memory.used:.0f} of {memory.reserved} MB. A job "
+            "there can crawl or be killed, although cached files count towards the figure too."
+        ]
 
     def _reason(self) -> str:
         """The reason was written when the run ended, so later events can outdate parts of it."""
@@ -351,9 +457,13 @@ class Explanation:
 
     def _without_a_verdict(self) -> list[str]:
         standing = self.runs.standing
+        if self.job.is_listed:
+            return [record.LISTED]
+        if self.removal and standing == Standing.LOST:
+            return []
         if standing not in (Standing.UNSUPERVISED, Standing.DROPPED):
             return _WITHOUT_A_VERDICT[standing]
         told = record.about_the_exit(self.ending)
-        if self.is_held_for_memory:
+        if self.hold and self.hold.is_for_an_oom:
             told.append(record.MEMORY_HOLD_CAN_BE_FALSE)
         return [*told, *_WITHOUT_A_VERDICT.get(standing, [record.caveat(self.ending)])]

@@ -5,79 +5,69 @@ from __future__ import annotations
 import math
 import shlex
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from condor_hooks.display.wording import duration
-from condor_hooks.reading import expressions
-from condor_hooks.reading.holds import Hold, HoldKind
+from condor_hooks.reading import expressions, prose
+from condor_hooks.reading.holdkinds import HoldKind
+from condor_hooks.reading.holds import Hold
 from condor_hooks.reading.jobad import HAS_LEFT_THE_QUEUE, Status
 from condor_hooks.reading.runs import Standing
-from condor_hooks.verdict import rules
 from condor_hooks.verdict.hints import ILLEGAL_INSTRUCTION_ADVICE
 from condor_hooks.verdict.signalnames import fault_meaning
 from condor_hooks.verdict.words import ExitClass
-from condor_hooks.why import holdfacts
+from condor_hooks.why import holdfacts, holdwords
+from condor_hooks.why.commands import Commands, Fix, workflow_tool
 from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.stderr import job_file
 
-SUBMIT_FILE_PLACEHOLDER = "SUBMIT_FILE"
-
 _NEARLY_FULL = 0.9
-_WORTH_SAVING_MB = 1024
+_MARGIN = 1.2
 _SIGILL = 4
 _SETTLE_THE_HOLD = "Once the reason for the hold is settled,"
-# Each of these comes before "release it" or "submit it again".
-_BEFORE_ANOTHER_RUN = {
-    HoldKind.REQUESTED: "When it is to run,",
-    HoldKind.INPUT: "Make its input readable, or correct transfer_input_files, and then",
-    HoldKind.OUTPUT: "See that its output has a place to go, with room in it, and then",
-    HoldKind.TRANSFER_SIZE: "Make its files smaller, or ask for a higher limit, and then",
-    HoldKind.PATH: "Create the file or folder that the hold names, or repair its mode, and then",
-    HoldKind.CONTAINER: "Check that the image exists and that the node can read it, and then",
-    HoldKind.CREDENTIAL: "Renew its credential, or show the hold to the administrator, and then",
-    HoldKind.NODE_SCRIPT: "Show the hold to the administrator, and then",
-}
-
-
-@dataclass(frozen=True)
-class Fix:
-    advice: str
-    command: str | None = None
+_RELEASE = ("condor_release",)
 
 
 class _Advisor:
-    def __init__(self, about: Explanation, schedd: Sequence[str], jobs: Sequence[str]) -> None:
+    def __init__(self, about: Explanation, commands: Commands) -> None:
         self._about = about
         self._job = about.job
-        self._schedd = schedd
-        self._jobs = jobs
+        self._commands = commands
         self._is_held = about.job.status == Status.HELD
         self._has_left = about.job.status in HAS_LEFT_THE_QUEUE
 
-    def _tool(self, name: str, *arguments: str) -> str:
-        return shlex.join([name, *self._schedd, *self._jobs, *arguments])
-
     def _run_again(self, advice: str, setting: str = "") -> Fix:
         if self._is_held:
-            return Fix(f"{advice} release it:", self._tool("condor_release"))
+            return Fix(f"{advice} release it:", self._commands.in_the_queue(_RELEASE))
         if not self._has_left:
             return Fix("Nothing: HTCondor will run it again.")
+        change = f" with `{setting}` in its submit file" if setting else ""
+        if tool := workflow_tool(self._job):
+            change = f", with its own setting for `{setting}`" if setting else ""
+            return Fix(f"{advice} have {tool} run it again{change}.")
         if node := self._job.text("DAGNodeName"):
-            change = f" with `{setting}` in its submit file" if setting else ""
             return Fix(f"{advice} run its DAG again (node {node}){change}.")
-        file = self._job.text("JobSubmitFile") or SUBMIT_FILE_PLACEHOLDER
-        file = f"./{file}" if file.startswith("-") else file
-        words = ["condor_submit", *self._schedd, *(["-append", setting] if setting else []), file]
-        return Fix(f"{advice} submit it again:", shlex.join(words))
+        if command := self._commands.submit_again(setting):
+            return Fix(f"{advice} submit it again:", command)
+        change = f", with `{setting}`" if setting else ""
+        skip = self._commands.line_that_skips_the_rest
+        others = f" The line `{skip}` skips the cluster's other jobs." if skip else ""
+        return Fix(f"{advice} submit it again as you did before{change}.{others}")
 
     def _raise(self, advice: str, attribute: str, submit_command: str, value: int) -> Fix:
         """Raises one of the job's limits, in the queue if it is still there."""
         if self._has_left:
-            return self._run_again(f"{advice} and", f"{submit_command} = {value}")
-        edit = self._tool("condor_qedit", attribute, str(value))
+            fix = self._run_again(f"{advice} and", f"{submit_command} = {value}")
+            return replace(fix, size=value)
+        calls = [("condor_qedit", attribute, str(value)), *[_RELEASE] * self._is_held]
+        then = "and release it" if self._is_held else "before it runs again"
+        return Fix(f"{advice} {then}:", self._commands.in_the_queue(*calls), value)
+
+    def _raise_by_hand(self, advice: str, attribute: str) -> Fix:
+        """Without the old value there is no new one, and a bare release would not last."""
         if self._is_held:
-            return Fix(f"{advice} and release it:", f"{edit} && {self._tool('condor_release')}")
-        return Fix(f"{advice} before it runs again:", edit)
+            return Fix(f"Raise its {attribute} with condor_qedit, and then use condor_release.")
+        return self._run_again(advice)
 
     def _read(self, attribute: str, advice: str) -> Fix:
         stderr = self._about.stderr if attribute == "Err" else None
@@ -94,7 +84,7 @@ class _Advisor:
         if holdfacts.has_memory_retry(self._job) and self._about.is_held_for_memory:
             caveat += "Its retry_request_memory has no larger size left. "
         if not wanted_mb:
-            return self._run_again("Raise its memory request, and")
+            return self._raise_by_hand("Raise its memory request, and", "RequestMemory")
         requested = self._about.requested_mb or 0
         if not self._has_left and (requested >= wanted_mb or (had_mb and requested > had_mb)):
             return self._run_again(f"It already asks for more, {requested} MB, so")
@@ -113,28 +103,53 @@ class _Advisor:
         return self._more_memory(had, wanted or (had and 2 * had))
 
     def _unverified_memory_hold(self) -> Fix:
-        had = self._job.integer("MemoryProvisioned") or self._about.requested_mb
-        caveat = "Without a verdict, the hold may or may not be the job's own fault. "
-        return self._more_memory(had, had and 2 * had, caveat)
+        about, stop = self._about, self._about.stop
+        said = stop.reading if stop and stop.kind == HoldKind.MEMORY else None
+        had = self._job.integer("MemoryProvisioned") or (said and said.limit) or about.requested_mb
+        used = max(about.use.memory_mb.used or 0, (said and said.used) or 0)
+        caveat = ""
+        if not stop or stop.is_for_an_oom:
+            caveat = "Without a verdict, the hold may or may not be the job's own fault. "
+        if about.died_at_its_memory_limit:
+            caveat = "Memory is the likely cause. "
+        return self._more_memory(had, max(2 * (had or 0), math.ceil(_MARGIN * used)), caveat)
 
     def _more_time(self, hold: Hold) -> Fix:
-        command, attribute, had = holdfacts.time_limit(self._job, hold)
-        if not had:
-            return self._run_again(f"Raise its {command}, and")
-        if not self._has_left and (expressions.size(self._job, attribute) or 0) > had:
+        limit = holdfacts.time_limit(self._job, hold)
+        if not limit:
+            return Fix(holdwords.words_for(hold.reading).advice)
+        if not limit.seconds:
+            return self._raise_by_hand(f"Raise its {limit.submit_command}, and", limit.attribute)
+        now = (expressions.size(self._job, limit.attribute) or 0) * limit.unit_s
+        if not self._has_left and now > limit.seconds:
             return self._run_again("Its limit has already been raised, so")
         # The schedd checks the limit only now and then, so the run may have been longer.
-        wanted = 2 * max(had, self._about.runs.seconds(self._job.ended) or 0)
+        wanted = 2 * max(limit.seconds, self._about.seconds or 0)
         advice = f"Allow it more time, such as {duration(wanted)},"
-        return self._raise(advice, attribute, command, wanted)
+        return self._raise(advice, limit.attribute, limit.submit_command, wanted // limit.unit_s)
 
-    def _more_disk(self) -> Fix:
-        sizes = ("RequestDisk", "DiskProvisioned", "DiskUsage")
-        had_kb = max(expressions.size(self._job, name) or 0 for name in sizes)
+    def _more_disk(self, hold: Hold) -> Fix:
+        sizes = (*self._about.use.disk_kb, hold.reading.limit, hold.reading.used)
+        had_kb = int(max(size or 0 for size in sizes))
         if not had_kb:
-            return self._run_again("Raise its request_disk, and")
+            return self._raise_by_hand("Raise its request_disk, and", "RequestDisk")
         advice = f"Ask for {2 * had_kb:,} KB of disk"
         return self._raise(advice, "RequestDisk", "request_disk", 2 * had_kb)
+
+    def _more_cpus(self, hold: Hold) -> Fix:
+        cpus = self._about.use.cpus
+        if not cpus.reserved:
+            return self._raise_by_hand(holdwords.words_for(hold.reading).advice, "RequestCpus")
+        wanted = max(cpus.reserved + 1, round(cpus.used or 0))
+        advice = f"Unless it can do with fewer threads, ask for {wanted} cores"
+        return self._raise(advice, "RequestCpus", "request_cpus", wanted)
+
+    def _circles(self) -> Fix:
+        return self._read(
+            "UserLog",
+            "Each start loses its work. Have it checkpoint, give it less to do, or ask for nodes "
+            "that do not evict it. To see why its runs end, read its event log",
+        )
 
     def _tell_the_administrator(self, advice: str) -> Fix:
         node = self._about.runs.node or "the node"
@@ -168,9 +183,16 @@ class _Advisor:
     def _strays(self) -> Fix:
         return Fix("End the job's script with `wait`, or have it stop what it started.")
 
+    def _as_its_words_say(self, stop: Hold) -> Fix:
+        node = self._about.runs.node or prose.slot_in(stop.reason).rpartition("@")[2]
+        return self._run_again(holdwords.words_for(stop.reading, node).advice)
+
     def _start_failed(self) -> Fix:
         script = job_file(self._job, "Cmd")
         if not self._about.has_crlf_script:
+            hold = self._about.hold
+            if hold and hold.reading.problem:
+                return self._as_its_words_say(hold)
             return self._run_again(f"Repair {script or 'the executable'}, then")
         again = self._run_again("Convert the script's line ends, and")
         if not script or not again.command:
@@ -181,7 +203,7 @@ class _Advisor:
     def _failed(self) -> Fix:
         about = self._about
         if self._job.is_dagman:
-            words = ["condor-hooks", "why", self._job.id, *self._schedd]
+            words = ["condor-hooks", "why", self._job.id, *self._commands.schedd]
             return Fix(
                 "Ask which node failed:", shlex.join(filter(None, [*words, self._job.origin]))
             )
@@ -189,6 +211,8 @@ class _Advisor:
             return self._run_again(f"{about.stderr.hint.advice} Then")
         if about.cause == "illegal-instruction" or about.ending.signal == _SIGILL:
             return self._run_again(f"{ILLEGAL_INSTRUCTION_ADVICE} Then")
+        if about.stderr and about.stderr.error:
+            return self._run_again(f"Repair the cause of its {about.stderr.error}. Then")
         if self._is_held:
             return self._run_again("Find in its stderr why it failed, and repair that. Then")
         return self._read("Err", "Read its stderr")
@@ -202,9 +226,6 @@ class _Advisor:
         if not about.has_succeeded:
             return self._failed()
         enough, requested = about.memory.suggested_mb, about.requested_mb or 0
-        is_sure = about.memory.span_s * len(about.memory.points_mb) >= rules.SAMPLED_ENOUGH_S
-        if is_sure and enough and requested >= max(2 * enough, enough + _WORTH_SAVING_MB):
-            return Fix(f"Nothing. Jobs like it may start sooner with `request_memory = {enough}`.")
         has_swapped = (about.memory.peak_mb or 0) > (about.memory.limit_mb or math.inf)
         if (about.memory.stall_percent or has_swapped) and enough and enough > requested:
             return Fix(f"Nothing. Jobs like it may run faster with `request_memory = {enough}`.")
@@ -212,7 +233,7 @@ class _Advisor:
 
     def _running(self) -> Fix:
         about, memory = self._about, self._about.memory
-        move = self._tool("condor_vacate_job")
+        move = self._commands.in_the_queue(["condor_vacate_job"])
         if about.stall:
             node = about.runs.node or "the node"
             return Fix(f"Tell the administrator of {node}. To have it start over:", move)
@@ -226,7 +247,7 @@ class _Advisor:
 
     def _never_ran(self) -> Fix:
         if self._job.status == Status.IDLE:
-            words = ["condor_q", *self._schedd, "-better-analyze", self._job.id]
+            words = ["condor_q", *self._commands.schedd, "-better-analyze", self._job.id]
             return Fix("Ask why it is waiting:", shlex.join(words))
         return self._run_again(_SETTLE_THE_HOLD) if self._is_held else Fix("Nothing.")
 
@@ -266,15 +287,16 @@ class _Advisor:
         if hold.kind == HoldKind.RUN_TIME:
             return self._more_time(hold)
         if hold.kind == HoldKind.DISK:
-            return self._more_disk()
+            return self._more_disk(hold)
+        if hold.kind == HoldKind.CPUS:
+            return self._more_cpus(hold)
         if hold.kind == HoldKind.START:
             return self._start_failed()
         if hold.kind == HoldKind.MEMORY:
             return self._unverified_memory_hold()
-        file = holdfacts.missing_file(hold)
-        if hold.kind == HoldKind.INPUT and file:
-            return self._run_again(f"Put {file} in place, and")
-        can_follow_a_failure = file or hold.kind in (HoldKind.JOB_POLICY, HoldKind.SITE_POLICY)
+        lacks_an_output = holdwords.lacks_an_output(hold.reading)
+        is_by_a_policy = hold.by_code in (HoldKind.JOB_POLICY, HoldKind.SITE_POLICY)
+        can_follow_a_failure = lacks_an_output or is_by_a_policy
         is_beside_the_point = can_follow_a_failure or hold.kind == HoldKind.REQUESTED
         if is_beside_the_point and about.exit_class not in (
             ExitClass.EXITED,
@@ -282,23 +304,29 @@ class _Advisor:
             None,
         ):
             return None
-        if can_follow_a_failure and about.ending.has_failed:
+        has_a_hint = about.stderr and about.stderr.hint
+        if (can_follow_a_failure and about.ending.has_failed) or (lacks_an_output and has_a_hint):
             return self._failed()
-        if hold.kind == HoldKind.OUTPUT and file:
-            if about.exit_code is None:
-                return self._run_again(
-                    f"Read its stderr for why it did not write {file}, and repair that. Then"
-                )
-            return self._run_again(f"Have it write {file}, or correct transfer_output_files. Then")
-        return self._run_again(_BEFORE_ANOTHER_RUN.get(hold.kind, _SETTLE_THE_HOLD))
+        if lacks_an_output and about.exit_code is None:
+            file = hold.reading.file or "its output"
+            return self._run_again(
+                f"Read its stderr for why it did not write {file}, and repair that. Then"
+            )
+        if hold.kind == HoldKind.RESTARTS:
+            return Fix(holdwords.words_for(hold.reading).advice)
+        return self._as_its_words_say(hold)
 
     def fix(self) -> Fix:
         about = self._about
         if about.is_held_falsely:
             return self._run_again("It needs no more memory, so")
         found = self._slow_death()
-        if not found and about.hold and about.is_led_by_its_hold:
-            found = self._held(about.hold)
+        if not found and about.died_at_its_memory_limit:
+            found = self._unverified_memory_hold()
+        if not found and about.stop and (about.removal or about.is_led_by_its_hold):
+            found = self._held(about.stop)
+        if not found and about.goes_round_in_circles and not about.is_retried_with_more_memory:
+            found = self._circles()
         by_outcome: dict[str, Callable[[], Fix]] = {
             ExitClass.OUT_OF_MEMORY: self._out_of_memory,
             ExitClass.NODE_OUT_OF_MEMORY: self._node_out_of_memory,
@@ -314,6 +342,8 @@ class _Advisor:
         return found or by_outcome.get(about.exit_class or about.runs.standing, self._no_verdict)()
 
 
-def fix_for(about: Explanation, schedd: Sequence[str] = (), jobs: Sequence[str] = ()) -> Fix:
-    """`schedd` and `jobs` are arguments for HTCondor's tools. By default they name this job."""
-    return _Advisor(about, schedd, jobs or [about.job.id]).fix()
+def fix_for(
+    about: Explanation, schedd: Sequence[str] = (), alike: Sequence[Explanation] = ()
+) -> Fix:
+    """The command is for the jobs that are `alike`, or else for this one."""
+    return _Advisor(about, Commands([each.job for each in alike or [about]], schedd)).fix()

@@ -3,80 +3,77 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import groupby
 
-from condor_hooks.reading.holds import HoldKind
+from condor_hooks.display.wording import counted
+from condor_hooks.reading import prose
+from condor_hooks.reading.holdkinds import POLICIES, HoldKind
 from condor_hooks.verdict.words import ExitClass
+from condor_hooks.why.commands import procs_by_cluster, stretches
 from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.fixes import fix_for
 
-_LISTED_IDS = 4
-
-
-def _stretches(ids: Iterable[tuple[int, int]]) -> list[tuple[int, int, int]]:
-    """Each stretch is a cluster, with the first and the last of some consecutive procs."""
-    found: list[tuple[int, int, int]] = []
-    for cluster, proc in sorted(set(ids)):
-        if found and (found[-1][0], found[-1][2]) == (cluster, proc - 1):
-            found[-1] = (cluster, found[-1][1], proc)
-        else:
-            found.append((cluster, proc, proc))
-    return found
-
-
-def _constraint(cluster: int, stretches: Sequence[tuple[int, int, int]]) -> str:
-    tests = [f"ProcId >= {a} && ProcId <= {b}" for _, a, b in stretches if b - a > 2]
-    rest = [str(n) for _, a, b in stretches if b - a <= 2 for n in range(a, b + 1)]
-    if rest:
-        tests.append(f"member(ProcId, {{{','.join(rest)}}})")
-    return f"ClusterId == {cluster} && ({' || '.join(tests)})"
+_LISTED_STRETCHES = 4
+_FEWEST_ALIKE = 5
+_NEARLY_ALL = 0.9
 
 
 class Group:
     def __init__(self, members: Sequence[Explanation], schedd: Sequence[str]) -> None:
         self.members = members
         self.example = members[0]
-        self._stretches = _stretches((member.job.cluster, member.job.proc) for member in members)
-        self.fix = fix_for(self.example, schedd, self._selector())
-
-    def _selector(self) -> list[str]:
-        """Selects by number, since a constraint on the class could catch a job not shown."""
-        if len(self.members) <= _LISTED_IDS or self._has_a_cluster_for_each_job():
-            return [member.job.id for member in self.members]
-        clusters = groupby(self._stretches, key=lambda stretch: stretch[0])
-        return ["-constraint", " || ".join(_constraint(c, list(some)) for c, some in clusters)]
-
-    def _has_a_cluster_for_each_job(self) -> bool:
-        return len({cluster for cluster, _, _ in self._stretches}) == len(self.members)
+        if members[1:] and self.example.needs_attention and fix_for(self.example).size:
+            # One size must do for all of them.
+            self.example = max(members, key=lambda member: fix_for(member).size)
+        self.fix = fix_for(self.example, schedd, members)
 
     @property
     def ids(self) -> str:
         """Gives a short list such as "12.0-7, 12.9"."""
+        ids = sorted({(member.job.cluster, member.job.proc) for member in self.members})
         shown = [
-            f"{cluster}.{first}" + (f"-{last}" if last > first else "")
-            for cluster, first, last in self._stretches[:_LISTED_IDS]
+            f"{cluster}.{some[0]}" + (f"-{some[-1]}" if some[1:] else "")
+            for cluster, procs in procs_by_cluster(ids).items()
+            for some in stretches(procs)
         ]
-        return ", ".join(shown) + (", ..." if self._stretches[_LISTED_IDS:] else "")
+        return ", ".join(shown[:_LISTED_STRETCHES]) + (", ..." if shown[_LISTED_STRETCHES:] else "")
 
     @property
     def needs_attention(self) -> bool:
         return self.example.needs_attention
 
+    @property
+    def error(self) -> str:
+        return self.example.stderr.error if self.example.stderr else ""
+
+    @property
+    def description(self) -> str:
+        return self.example.headline + (f" ({self.error})" if self.error else "")
+
 
 def _likeness(about: Explanation) -> Hashable:
-    job, hold = about.job, about.hold
+    job, stop = about.job, about.stop
     sizes: Hashable = None
     if about.exit_class == ExitClass.OUT_OF_MEMORY or about.is_held_for_memory or about.cause:
         sizes = (about.memory.suggested_mb, about.requested_mb, job.integer("MemoryProvisioned"))
-    if hold and hold.kind in (HoldKind.DISK, HoldKind.RUN_TIME):
-        limits = ("RequestDisk", "AllowedExecuteDuration", "AllowedJobDuration")
+    headline, reason = about.headline, ""
+    if stop and stop.reading.file:
+        headline = headline.replace(
+            stop.reading.file, prose.gist(stop.reading.file.rpartition("/")[2])
+        )
+    elif stop and not stop.is_ours and stop.kind in (*POLICIES, HoldKind.OTHER):
+        reason = prose.gist(stop.reason)
+    if stop and stop.kind in (HoldKind.DISK, HoldKind.RUN_TIME):
+        limits = ("RequestDisk", "AllowedExecuteDuration", "AllowedJobDuration", "MaxRuntime")
         sizes = tuple(map(job.expression, limits))
-    hint = about.stderr and about.stderr.hint
-    files = (job.text("Cmd"), job.text("JobSubmitFile")) if about.needs_attention else None
-    ending = (about.exit_class, about.cause, about.exit_code, about.ending.signal)
+    error = about.stderr and about.stderr.signature
+    origin = None
+    if about.needs_attention:
+        origin = (job.text("Cmd"), job.text("JobSubmitFile"), "DAGNodeName" in job)
+    has_run = bool(about.runs.started)
+    ending = (about.exit_class, about.cause, about.exit_code, about.ending.signal, has_run)
     is_retried = about.is_retried_with_more_memory or bool(about.coming_retry_mb)
-    held = (hold and hold.code, about.is_held_falsely, is_retried)
-    return about.headline, job.status, ending, held, sizes, hint, files
+    held = (stop and (stop.code, stop.reading.problem), reason, about.is_held_falsely, is_retried)
+    return headline, job.status, ending, held, sizes, error, origin, about.died_at_its_memory_limit
 
 
 def group_alike(explanations: Iterable[Explanation], schedd: Sequence[str] = ()) -> list[Group]:
@@ -86,3 +83,21 @@ def group_alike(explanations: Iterable[Explanation], schedd: Sequence[str] = ())
         alike.setdefault(_likeness(about), []).append(about)
     groups = [Group(members, schedd) for members in alike.values()]
     return sorted(groups, key=lambda group: (not group.needs_attention, -len(group.members)))
+
+
+def common_failure(groups: Sequence[Group]) -> str:
+    """Gives a sentence if nearly all the jobs that have ended failed in one way, or else ""."""
+    ended = sum(len(g.members) for g in groups if g.needs_attention or g.example.has_succeeded)
+    if not groups or not groups[0].needs_attention:
+        return ""
+    worst = groups[0].members
+    stop, is_removed = worst[0].stop, worst[0].status == "removed"
+    is_meant = stop.kind == HoldKind.REQUESTED if stop else is_removed
+    if is_meant or len(worst) < max(_FEWEST_ALIKE, _NEARLY_ALL * ended):
+        return ""
+    share = "Every one" if len(worst) == ended else f"Each of {len(worst):,}"
+    told = f"{share} of the {counted(ended, 'job')} that ended {groups[0].description}."
+    nodes = {about.runs.node for about in worst}
+    if len(nodes) == 1 and "" not in nodes:
+        return f"{told} All ran on {nodes.pop()}: look at what they share, and at that node."
+    return f"{told} Look at what they share, and try one job before you submit many."

@@ -1,26 +1,30 @@
-"""What a hold's reason and the job's ad tell about the hold: the file, the limit, the retry."""
+"""What a hold's reason and the job's ad tell about the hold: the limit and the retry."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from condor_hooks.reading import expressions, holds
+from condor_hooks.reading import expressions, prose
 from condor_hooks.reading.holds import Hold
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.why.stderr import job_file, read_part
 
+# Sites limit the run time by these attributes of the job. Each has its unit in seconds.
+_SITES_TIME_LIMITS = {
+    "MaxRuntime": 1, "RequestRuntime": 1, "JOB_EXPECTED_MAX_LIFETIME": 1,
+    "MaxWallTimeMinsRun": 60, "MaxWallTimeMins": 60, "MaxWallTime": 60,
+}  # fmt: skip
+_DURATION_CODES = {46: "job", 47: "execute"}
+
 ATTRIBUTES = (
-    "AllowedExecuteDuration", "AllowedJobDuration",
+    *_SITES_TIME_LIMITS, "AllowedExecuteDuration", "AllowedJobDuration",
     "TransformBody_RequestMemory", "RetryRequestMemory", "MaxRequestMemory",
     "ChirpRetryMemoryMB", "ChirpRetryMemorySteps", "CondorHooksFirstRequestMemory",
 )  # fmt: skip
 
-_MISSING_FILE = re.compile(r"(?:reading from|stat) file '?(.+?)'?: \(errno 2\)", re.I)
-_SCRATCH = re.compile(r".*/dir_\d+/(?:scratch/)?")
-_DURATION = re.compile(r"duration of +(?:(\d{1,5})\+)?(?:(\d{1,2}):)?(\d{1,2}):(\d\d)\b")
-_INTERPRETER = re.compile(r"invalid interpreter \((.*?)\)|its interpreter (\S+)")
 _ON_EVERY_NODE = ("/bin/sh", "/bin/bash", "/usr/bin/bash")
 _FIRST_LINE_BYTES = 256
 _STEP = re.compile(r"(\d{1,15})>(\d{1,15})")
@@ -29,20 +33,24 @@ _NO_SLOT = re.compile(r"no slot in the pool has (\d{1,15}) MB")
 _LAST_NUMBER = re.compile(r"(?:SET RequestMemory |[{,] *)(\d{1,15}) *\}?$")
 
 
-def missing_file(hold: Hold) -> str:
-    """Gives a file in the scratch folder by the name that the job knows it by."""
-    match = _MISSING_FILE.search(hold.reason)
-    return _SCRATCH.sub("", match[1]) if match else ""
+class TimeLimit(NamedTuple):
+    submit_command: str
+    attribute: str
+    # This is the limit that the run met, which may since have been raised.
+    seconds: int | None
+    unit_s: int = 1
 
 
-def time_limit(job: JobAd, hold: Hold) -> tuple[str, str, int | None]:
-    """Gives the limit's submit command, its attribute, and its value in seconds."""
-    word = "execute" if hold.code == holds.EXECUTE_DURATION_EXCEEDED else "job"
-    attribute = f"Allowed{word.capitalize()}Duration"
-    seconds = None
-    if match := _DURATION.search(hold.reason):
-        seconds = sum(int(n or 0) * unit for n, unit in zip(match.groups(), (86400, 3600, 60, 1)))
-    return f"allowed_{word}_duration", attribute, seconds or expressions.size(job, attribute)
+def time_limit(job: JobAd, hold: Hold) -> TimeLimit | None:
+    """Gives None for a site's limit that the job has no known way to raise."""
+    if word := _DURATION_CODES.get(hold.code) or prose.duration_limit_in(hold.reason):
+        attribute = f"Allowed{word.capitalize()}Duration"
+        seconds = hold.reading.limit or expressions.size(job, attribute)
+        return TimeLimit(f"allowed_{word}_duration", attribute, seconds)
+    for attribute, unit_s in _SITES_TIME_LIMITS.items():
+        if value := job.integer(attribute):
+            return TimeLimit(f"+{attribute}", attribute, value * unit_s, unit_s)
+    return None
 
 
 def has_crlf_script(job: JobAd, reason: str) -> bool:
@@ -50,13 +58,13 @@ def has_crlf_script(job: JobAd, reason: str) -> bool:
     prints that name without it."""
     if "Windows line end" in reason:
         return True
-    named = _INTERPRETER.search(reason)
+    named = prose.interpreter_in(reason)
     if not named:
         return False
     head = read_part(job_file(job, "Cmd"), job, _FIRST_LINE_BYTES, from_end=False)
     if head and head[0].partition(b"\n")[0].endswith(b"\r"):
         return True
-    return os.path.normpath(named[1] or named[2] or "") in _ON_EVERY_NODE
+    return os.path.normpath(named) in _ON_EVERY_NODE
 
 
 def has_memory_retry(job: JobAd) -> bool:

@@ -7,12 +7,38 @@ from dataclasses import asdict
 from typing import Any
 
 from condor_hooks.display.wording import utc_stamp
+from condor_hooks.reading.holds import Hold
 from condor_hooks.why.answer import Answer
+from condor_hooks.why.commands import Fix
 from condor_hooks.why.dag import Dag
 from condor_hooks.why.evidence import evidence_for
 from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.fixes import fix_for
+from condor_hooks.why.groups import Group, group_alike
 from condor_hooks.why.stderr import Stderr
+
+
+def _fix(fix: Fix) -> dict[str, Any]:
+    return {"advice": fix.advice, "command": fix.command}
+
+
+def _reason(stop: Hold) -> dict[str, Any]:
+    kind, problem, file, *_ = stop.reading
+    return {
+        "reason": stop.reason,
+        "kind": kind.value,
+        "problem": problem and problem.value,
+        "file": file or None,
+    }
+
+
+def _group(group: Group) -> dict[str, Any]:
+    return {
+        "ids": [member.job.id for member in group.members],
+        "headline": group.example.headline,
+        "error": group.error or None,
+        "fix": _fix(group.fix),
+    }
 
 
 def _stderr(stderr: Stderr) -> dict[str, Any]:
@@ -21,6 +47,7 @@ def _stderr(stderr: Stderr) -> dict[str, Any]:
         "line": stderr.decisive_line,
         "last_line": stderr.last_line,
         "hint": stderr.hint and stderr.hint.kind,
+        "error": stderr.error or None,
         "meaning": stderr.hint and stderr.hint.meaning,
         "doubt": stderr.doubt or None,
     }
@@ -40,7 +67,11 @@ def _job(about: Explanation, schedd: Sequence[str]) -> dict[str, Any]:
         "outcome": about.ending.outcome.value,
         "exit_code": about.exit_code,
         "signal": about.ending.signal,
-        "hold": hold and {**asdict(hold), "kind": hold.kind.value},
+        "hold": hold and {"code": hold.code, "subcode": hold.subcode, **_reason(hold)},
+        "removal": about.ending.removal and _reason(about.ending.removal),
+        "fault": about.fault,
+        "many_starts": about.runs.needless_starts or None,
+        "use": {name: amount._asdict() for name, amount in about.use._asdict().items()},
         "lost": {"count": about.lost_count, "processes": about.lost} if about.lost else None,
         "stalled": stall and {"since": utc_stamp(stall.since), "on": stall.on or None},
         "node": about.runs.node or None,
@@ -62,7 +93,7 @@ def _job(about: Explanation, schedd: Sequence[str]) -> dict[str, Any]:
             }
             for run, label in about.earlier_runs
         ],
-        "fix": asdict(fix_for(about, schedd)),
+        "fix": _fix(fix_for(about, schedd)),
     }
 
 
@@ -82,7 +113,9 @@ def _dag(dag: Dag, schedd: Sequence[str]) -> dict[str, Any]:
             for node in dag.failed
         ],
         "blocked": dag.blocked if dag.files.nodes else None,
-        "fix": asdict(dag.fix(schedd)),
+        "errors": dag.errors,
+        "groups": [_group(group) for group in group_alike(dag.troubled, schedd)],
+        "fix": _fix(dag.fix(schedd)),
     }
 
 
@@ -91,14 +124,9 @@ def as_json(answer: Answer) -> dict[str, Any]:
     members.sort(key=lambda about: (about.job.cluster, about.job.proc))
     return {
         "jobs": [_job(about, answer.schedd) for about in members],
-        "groups": [
-            {
-                "ids": [member.job.id for member in group.members],
-                "headline": group.example.headline,
-                "fix": asdict(group.fix),
-            }
-            for group in answer.groups
-        ],
+        "groups": [_group(group) for group in answer.groups],
+        "common_failure": answer.common_failure or None,
+        "requests": [{**asdict(sizing), "lines": sizing.lines} for sizing in answer.sizings],
         "dag": answer.dag and _dag(answer.dag, answer.schedd),
         "notes": list(answer.notes),
     }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 
@@ -9,22 +10,26 @@ from condor_hooks.display.wording import counted
 from condor_hooks.errors import UserError
 from condor_hooks.reading.endings import Outcome
 from condor_hooks.reading.files import Files
-from condor_hooks.reading.jobad import JobAd, Status, as_expression
+from condor_hooks.reading.jobad import JobAd, as_expression
 from condor_hooks.reading.jobid import JobId
+from condor_hooks.reading.runs import MANY_STARTS
 from condor_hooks.reading.sources import QueueAndHistory
 from condor_hooks.why.explanation import ATTRIBUTES, Explanation
 
 # `why` keeps each job in memory, at about 10 kB.
 MOST_JOBS_OF_A_FILE = 50_000
 
-_TROUBLED_IN_THE_QUEUE = "JobStatus == 5 || isString(ChirpStalledOn) || ChirpLostCount > 0"
+_TROUBLED_IN_THE_QUEUE = (
+    "JobStatus == 5 || isString(ChirpStalledOn) || ChirpLostCount > 0"
+    f" || NumJobStarts >= {MANY_STARTS} || NumShadowExceptions >= {MANY_STARTS}"
+)
 _TROUBLED_IN_THE_HISTORY = (
     "JobStatus == 3 || ExitCode =!= 0 || ExitBySignal =?= true || ChirpLostCount > 0"
     ' || (ChirpExitClass ?: "Exited") != "Exited"'
 )
 
 
-def _explained(ads: Iterable[JobAd], jobs_by_file: Counter[str] | None = None) -> list[Explanation]:
+def explained(ads: Iterable[JobAd], jobs_by_file: Counter[str] | None = None) -> list[Explanation]:
     """Of a job's ads, the one that tells of the latest event is the job, and the rest are runs."""
     by_id: dict[tuple[int, int], list[JobAd]] = {}
     for ad in ads:
@@ -61,7 +66,7 @@ def in_files(
     different = {(ad.id, "Iwd" in ad, ad.global_id) for ad in found}
     if hidden := len(different) - len({key[:2] for key in different}):
         files.notes.append(f"Left out {counted(hidden, 'job')} whose ID a later job also has.")
-    return _explained(found, jobs_by_file)
+    return explained(found, jobs_by_file)
 
 
 def _by_id_in_files(files: Files, wanted: JobId) -> tuple[list[Explanation], list[Explanation]]:
@@ -78,7 +83,7 @@ def _ask_schedd(source: QueueAndHistory, constraint: str, is_one_job: bool) -> l
     ads = list(source.schedd.queue(constraint, ATTRIBUTES))
     if not (is_one_job and ads):
         ads += source.schedd.recent_history(constraint, ATTRIBUTES, 1 if is_one_job else -1)
-    return _explained(ads)
+    return explained(ads)
 
 
 def by_id(
@@ -103,6 +108,18 @@ def by_id(
     return jobs, nodes
 
 
+def by_batch(source: Files | QueueAndHistory, name: str) -> list[Explanation]:
+    if isinstance(source, Files):
+        jobs = in_files(source, lambda ad: ad.text("JobBatchName") == name, MOST_JOBS_OF_A_FILE)
+    else:
+        # JSON escapes a string as the ClassAd parser needs it.
+        constraint = f"JobBatchName =?= {json.dumps(name, ensure_ascii=False)}"
+        jobs = _ask_schedd(source, constraint, is_one_job=False)
+    if not (jobs := [about for about in jobs if not about.job.is_a_trial]):
+        raise UserError(f"{source.title} has no job with the batch name '{name}'")
+    return jobs
+
+
 def troubled(source: QueueAndHistory, user: str, since: int) -> list[Explanation]:
     """Gives a user's held and stalled jobs, and those that have failed lately."""
     mine = f"Owner == {as_expression(user)}"
@@ -110,15 +127,11 @@ def troubled(source: QueueAndHistory, user: str, since: int) -> list[Explanation
     ads = list(schedd.queue(f"{mine} && ({_TROUBLED_IN_THE_QUEUE})", ATTRIBUTES))
     failed = f"{mine} && EnteredCurrentStatus >= {since} && ({_TROUBLED_IN_THE_HISTORY})"
     ads += schedd.recent_history(failed, ATTRIBUTES, since=since)
-    return [
-        about for about in _explained(ads) if about.needs_attention and not _was_dismissed(about)
-    ]
+    found = explained(ad for ad in ads if not ad.is_a_trial)
+    return [about for about in found if about.needs_attention and not _was_dismissed(about)]
 
 
 def _was_dismissed(about: Explanation) -> bool:
     """Someone who removes a job that is not in trouble needs no explanation of that."""
-    job = about.job
-    is_by_hand = job.status == Status.REMOVED and "condor_rm" in job.text("RemoveReason")
-    return (
-        is_by_hand and about.ending.outcome == Outcome.REMOVED and not (about.stall or about.lost)
-    )
+    is_meant = about.ending.outcome == Outcome.REMOVED and not about.ending.removal
+    return is_meant and not (about.stall or about.lost or about.died_at_its_memory_limit)

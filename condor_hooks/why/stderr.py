@@ -10,15 +10,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from condor_hooks.reading import prose
 from condor_hooks.reading.jobad import JobAd, printable
-from condor_hooks.verdict.hints import Hint, find_hint
+from condor_hooks.verdict.hints import (
+    LONGEST_LINE,
+    SEARCHED_CHARACTERS,
+    Hint,
+    exception_in,
+    find_hint,
+)
 
-_TAIL_BYTES = 32 << 10
-_SEARCHED_LINES = 20
-_LONGEST_LINE = 400
+_TAIL_BYTES = SEARCHED_CHARACTERS
 # A file server's clock may differ from the schedd's, and output arrives after the run's end.
 _CLOCK_SLACK_S = 300
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_COMPLAINT = re.compile(r"(?<!no )\b(?:error|fatal)\b", re.I)
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _STACK_FRAME = re.compile(r'\s+(?:at |File "|\.\.\. \d+ more)|\s*#\d+ +0x')
 
 
@@ -30,6 +37,19 @@ class Stderr:
     hint: Hint | None
     # This says why the file may not be this run's, where it may not be.
     doubt: str = ""
+
+    @property
+    def error(self) -> str:
+        """The hint's word or the exception's type."""
+        return self.hint.kind if self.hint else exception_in(self.decisive_line)
+
+    @property
+    def signature(self) -> str:
+        """What the jobs that met one error have in common."""
+        if self.hint:
+            return prose.gist(self.hint.meaning)
+        is_a_complaint = _COMPLAINT.search(self.decisive_line)
+        return self.error or prose.gist(_QUOTED.sub("", self.decisive_line)) * bool(is_a_complaint)
 
 
 def job_file(job: JobAd, attribute: str) -> str:
@@ -80,15 +100,20 @@ def _saved_copies(job: JobAd, is_alone_in_its_log: bool) -> Iterator[tuple[str, 
             yield str(origin.parent / f"{stem}.err"), doubt
 
 
+def _latest_error(lines: list[str]) -> str:
+    for is_an_error in (exception_in, _COMPLAINT.search):
+        if line := next(filter(is_an_error, reversed(lines)), None):
+            return line
+    return lines[-1]
+
+
 def _summary(path: str, data: bytes, doubt: str) -> Stderr | None:
     text = _COLOUR.sub("", data.decode(errors="replace"))
     said = [line for line in text.splitlines() if line.strip() and not _STACK_FRAME.match(line)]
-    lines = [
-        printable(line.expandtabs().strip()[:_LONGEST_LINE]) for line in said[-_SEARCHED_LINES:]
-    ]
+    lines = [printable(line.expandtabs().strip()[:LONGEST_LINE]) for line in said]
     if not lines:
         return None
-    decisive, hint = find_hint(lines) or (lines[-1], None)
+    decisive, hint = find_hint(lines) or (_latest_error(lines), None)
     return Stderr(printable(path), lines[-1], decisive, hint, doubt)
 
 

@@ -5,18 +5,27 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from condor_hooks.display.screen import Screen
-from condor_hooks.display.wording import duration, local_time
+from condor_hooks.display.wording import counted, duration, local_time
 from condor_hooks.why import memorychart
 from condor_hooks.why.answer import Answer
+from condor_hooks.why.commands import Fix
 from condor_hooks.why.dag import Dag
 from condor_hooks.why.evidence import evidence_for
 from condor_hooks.why.explanation import Explanation
-from condor_hooks.why.fixes import Fix, fix_for
+from condor_hooks.why.groups import Group, group_alike
+from condor_hooks.why.sizing import Sizing, Spread
 from condor_hooks.why.stderr import Stderr
 
 _EXPLAINED_GROUPS = 8
 _LISTED_ROWS = 30
 _LISTED_RUNS = 10
+_SHOWN_SIZINGS = 5
+# Each resource has its row's title, the size of the row's unit, and its decimal places.
+_RESOURCE_ROWS = {
+    "memory_mb": ("Memory (MB)", 1, 0),
+    "cpus": ("Cores", 1, 2),
+    "disk_kb": ("Disk (MB)", 1024, 1),
+}
 
 
 def _whereabouts(about: Explanation) -> str:
@@ -26,8 +35,8 @@ def _whereabouts(about: Explanation) -> str:
     if started := about.runs.started:
         node = f" on {about.runs.node}" if about.runs.node else ""
         parts.append(f"started {local_time(started)}{node}")
-        if (seconds := about.runs.seconds(job.ended)) is not None:
-            parts.append(f"ran {duration(seconds)}")
+        if about.seconds is not None:
+            parts.append(f"ran {duration(about.seconds)}")
     return ", ".join(filter(None, parts))
 
 
@@ -44,8 +53,8 @@ def _show_stderr(screen: Screen, stderr: Stderr) -> None:
 def _show_fix(screen: Screen, heading: str, fix: Fix) -> None:
     screen.heading(heading)
     screen.prose(fix.advice, "  ")
-    if fix.command:
-        screen.line(f"    {fix.command}", "bold cyan")
+    for line in (fix.command or "").splitlines():
+        screen.line(f"    {line}", "bold cyan")
 
 
 def _show_job(screen: Screen, about: Explanation, fix: Fix | None, others: int = 0) -> None:
@@ -86,6 +95,42 @@ def _rule(screen: Screen) -> None:
     screen.line("\n" + "-" * screen.width, "dim")
 
 
+def _show_troubles(screen: Screen, groups: Sequence[Group]) -> None:
+    troubled = [group for group in groups if group.needs_attention]
+    for group in troubled[:_EXPLAINED_GROUPS]:
+        _rule(screen)
+        _show_job(screen, group.example, group.fix, len(group.members) - 1)
+    if rest := troubled[_EXPLAINED_GROUPS:]:
+        screen.line(f"\nFor the other groups, ask about one job, such as {rest[0].example.job.id}.")
+
+
+def _spread_row(name: str, spread: Spread) -> list[str]:
+    title, unit, places = _RESOURCE_ROWS[name]
+    used = (spread.least, spread.median, spread.most)
+    return [
+        title,
+        f"{spread.requested / unit:,.0f}" if spread.requested else "",
+        *("" if figure is None else f"{figure / unit:,.{places}f}" for figure in used),
+        f"{spread.ran_out or ''}",
+    ]
+
+
+def _show_sizing(screen: Screen, sizing: Sizing) -> None:
+    screen.heading("What to request next" + (f" for {sizing.name}" if sizing.name else ""))
+    rows = [_spread_row(name, spread) for name, spread in sizing.spreads.items()]
+    screen.table(rows, ("", "Requested", "Least used", "Median", "Most", "Ran out"), range(1, 6))
+    told = f"With these lines, {sizing.fitted:,} of the {sizing.jobs:,} jobs would have fitted."
+    if sizing.ran_out:
+        told += f" For {counted(sizing.ran_out, 'job')} that ran out, twice as much is a guess."
+    if unknown := sizing.jobs - sizing.fitted - sizing.ran_out:
+        told += f" There are no figures for {counted(unknown, 'job')}."
+    if not all(spread.may_shrink for spread in sizing.spreads.values()):
+        told += " A request is not lowered until half of the jobs have succeeded in a measured run."
+    screen.prose(told, "  ")
+    for line in sizing.lines:
+        screen.line(f"    {line}", "bold cyan")
+
+
 def _show_dag(screen: Screen, dag: Dag, schedd: Sequence[str]) -> None:
     screen.prose(f"{dag.title} {dag.headline}.", style="bold red" if dag.failed else "bold")
     for paragraph in dag.account:
@@ -96,9 +141,7 @@ def _show_dag(screen: Screen, dag: Dag, schedd: Sequence[str]) -> None:
         screen.table(rows[:_LISTED_ROWS], ("Node", "Job", "It"))
         if rows[_LISTED_ROWS:]:
             screen.prose(f"And {len(rows) - _LISTED_ROWS:,} more, which --json lists.", "  ")
-    if first := next((n.job for n in dag.failed if n.job and not n.job.has_succeeded), None):
-        _rule(screen)
-        _show_job(screen, first, fix_for(first, schedd))
+    _show_troubles(screen, group_alike(dag.troubled, schedd))
     _show_fix(screen, "To resume the DAG" if dag.failed else "What to do", dag.fix(schedd))
 
 
@@ -107,16 +150,13 @@ def _show_groups(screen: Screen, answer: Answer) -> None:
     screen.prose(answer.title, style="bold")
     if not groups:
         return
-    rows = [(f"{len(g.members):,}", g.example.status, g.example.headline, g.ids) for g in groups]
+    if answer.common_failure:
+        screen.prose(answer.common_failure, style="bold red")
+    rows = [(f"{len(g.members):,}", g.example.status, g.description, g.ids) for g in groups]
     screen.table(rows[:_LISTED_ROWS], ("Jobs", "Status", "Each", "IDs"), numeric=[0])
     if rows[_LISTED_ROWS:]:
         screen.prose(f"And {len(rows) - _LISTED_ROWS:,} more groups, which --json lists.", "  ")
-    troubled = [group for group in groups if group.needs_attention]
-    for group in troubled[:_EXPLAINED_GROUPS]:
-        _rule(screen)
-        _show_job(screen, group.example, group.fix, len(group.members) - 1)
-    if rest := troubled[_EXPLAINED_GROUPS:]:
-        screen.line(f"\nFor the other groups, ask about one job, such as {rest[0].example.job.id}.")
+    _show_troubles(screen, groups)
 
 
 def show(answer: Answer) -> None:
@@ -129,3 +169,7 @@ def show(answer: Answer) -> None:
         _show_job(screen, answer.groups[0].example, answer.groups[0].fix)
     else:
         _show_groups(screen, answer)
+    for sizing in answer.sizings[:_SHOWN_SIZINGS]:
+        _show_sizing(screen, sizing)
+    if rest := answer.sizings[_SHOWN_SIZINGS:]:
+        screen.line(f"\n--json has the requests for {counted(len(rest), 'more kind')} of job.")

@@ -96,14 +96,9 @@ def test_each_ending_has_its_words_and_its_command(ad, headline, fix):
     assert fix_for(about).command == fix
 
 
-def test_a_smaller_request_is_suggested_only_after_a_well_sampled_run():
-    def advice(timeline):
-        return fix_for(
-            Explanation(job(ads.EXITED, ChirpMemoryTimeline=timeline, memory=8192))
-        ).advice
-
-    assert "request_memory = 384" in advice("60:300,300")
-    assert advice("1:300,300") == "Nothing."
+def test_one_job_alone_is_never_told_to_ask_for_less():
+    roomy = job(ads.EXITED, ChirpMemoryTimeline="60:300,300", memory=8192)
+    assert fix_for(Explanation(roomy)).advice == "Nothing."
 
 
 def test_commands_go_to_the_schedd_that_was_asked():

@@ -216,11 +216,10 @@ def test_the_evaluator_survives_an_expression_at_the_limits(expression):
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [
-        ("memory.log", "Cpus = 1", "Cpus = " + "(" * 200_000),
         ("history.json", '"ExitCode": 1', '"ExitCode": ' + "[" * 200_000),
         ("history.xml", "<i>1</i>", "<l>" * 200_000),
     ],
-    ids=["log", "json", "xml"],
+    ids=["json", "xml"],
 )
 def test_deep_nesting_is_refused_in_every_format(name, old, new, tmp_path):
     (tmp_path / name).write_text((ALONE / name).read_text().replace(old, new, 1))

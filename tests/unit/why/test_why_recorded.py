@@ -27,7 +27,7 @@ def one(*arguments):
         ("3.0", ["memory", "request_memory = 128"]),
         ("4.0", ["SIGKILL"]),
         ("5.0", ["never wrote result.root", "failed with exit code 1 first"]),
-        ("6.0", ["run-time limit of 10 s", "-append 'allowed_execute_duration = "]),
+        ("6.0", ["run-time limit of 10 s", "with `allowed_execute_duration = "]),
         ("8.0", ["at node analyse", "exit code 139", "condor_submit_dag work.dag"]),
         ("10.0", ["SIGSEGV"]),
     ],
@@ -118,14 +118,22 @@ def test_a_log_and_an_epoch_history_give_the_earlier_runs():
         assert [run["ending"] for run in job["earlier_runs"]] == ["failed with exit code 4"]
 
 
-def test_a_log_that_is_cut_off_says_so(tmp_path):
-    text = (ALONE / "memory.log").read_text()
-    (tmp_path / "log").write_text(text[: text.index("\tCode 34 Subcode 0\n...\n009")])
-    with pytest.raises(UserError, match="cut off or damaged: 7 of its 8 events"):
+def test_a_log_can_be_asked_about_at_any_moment_of_its_writing(tmp_path):
+    text = (ALONE / "no_output.log").read_text()
+    for end in range(text.index("012 (") - 3, text.index("009 (") + 60, 23):
+        (tmp_path / "log").write_text(text[:end])
+        told = answer("why", tmp_path / "log")
+        assert told["jobs"][0]["status"] in ("idle", "held", "removed")
+        assert bool(told["notes"]) != text[:end].rstrip().endswith("\n...")
+
+
+def test_damage_inside_a_log_is_an_error(tmp_path):
+    text = (ALONE / "library.log").read_text()
+    (tmp_path / "log").write_text(text.replace("(return value", "(ret") + text[:200] + "\n...\n")
+    with pytest.raises(UserError, match=r"has a damaged event of job 2\.0"):
         printed("why", tmp_path / "log")
-    assert answer("why", tmp_path / "log", "--skip-damaged")["notes"] == [
-        "Left out 1 damaged part."
-    ]
+    notes = answer("why", tmp_path / "log", "--skip-damaged")["notes"]
+    assert notes[0] == "Left out 1 damaged part."
 
 
 @pytest.mark.parametrize(
@@ -164,10 +172,15 @@ def test_a_post_script_that_succeeds_overrules_its_job(dag):
     assert [node["node"] for node in answer("why", dag)["dag"]["failed"]] == ["check"]
 
 
-def test_a_node_that_failed_without_a_job_is_found_in_the_rescue_file(dag):
-    dag.with_suffix(".dag.nodes.log").write_text("")
-    first = answer("why", dag)["dag"]["failed"][0]
-    assert first["headline"].endswith("failed with status 1 (after 1 node retries)")
+def test_dagmans_log_stands_in_for_the_log_of_the_nodes(dag):
+    def told(path):
+        found = answer("why", path)["dag"]
+        return [(n["node"], n["headline"], n["attempts"]) for n in found["failed"]], found["done"]
+
+    expected = told(dag)
+    dag.with_suffix(".dag.nodes.log").unlink()
+    assert told(dag) == expected
+    assert told(shutil.copy(f"{dag}.dagman.out", dag.with_name("saved.txt"))) == expected
 
 
 def test_a_dag_that_has_not_run_gets_one_line(dag):

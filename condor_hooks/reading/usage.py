@@ -1,0 +1,67 @@
+"""What a job asked for, and what its last run used."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from condor_hooks.reading import expressions
+from condor_hooks.reading.jobad import JobAd
+from condor_hooks.reading.runs import Runs
+
+ATTRIBUTES = (
+    "RequestMemory", "MemoryProvisioned", "MemoryUsage", "ResidentSetSize", "ChirpMemoryPeakMB",
+    "RequestCpus", "CpusProvisioned", "RemoteUserCpu", "RemoteSysCpu",
+    "RequestDisk", "DiskProvisioned", "DiskUsage",
+)  # fmt: skip
+
+_AT_THE_LIMIT = 0.95
+
+
+class Amount(NamedTuple):
+    """A figure that was not recorded is None."""
+
+    requested: int | None
+    # This is the slot's size, which a site may round up from the request.
+    reserved: int | None
+    used: float | None
+
+    @property
+    def is_at_its_limit(self) -> bool:
+        return bool(self.used and self.reserved and self.used >= _AT_THE_LIMIT * self.reserved)
+
+
+class Use(NamedTuple):
+    """Memory and disk are peaks, and the cores are an average over the run."""
+
+    memory_mb: Amount
+    cpus: Amount
+    disk_kb: Amount
+
+
+def _amount(job: JobAd, request: str, slot: str, used: float | None) -> Amount:
+    # Evaluating a request takes far longer than reading an ad, and the slot's size is its result.
+    reserved = job.integer(slot)
+    requested = job.integer(request) or reserved or expressions.size(job, request)
+    return Amount(requested, reserved or requested, used)
+
+
+def _memory_mb(job: JobAd, runs: Runs) -> int | None:
+    """HTCondor writes 0 for a run that ended before its first poll."""
+    if runs.is_current and (peak := job.integer("ChirpMemoryPeakMB")):
+        return peak
+    return job.integer("MemoryUsage") or -(-(job.integer("ResidentSetSize") or 0) // 1024) or None
+
+
+def use_of(job: JobAd, runs: Runs, seconds: int | None) -> Use:
+    """`seconds` is the length of the run."""
+    memory = cpus = disk = None
+    if runs.started:
+        # Before a run, DiskUsage is an estimate from the size of the input.
+        memory, disk = _memory_mb(job, runs), job.integer("DiskUsage")
+        if seconds and (busy := job.real("RemoteUserCpu")) is not None:
+            cpus = max(0.0, busy + (job.real("RemoteSysCpu") or 0)) / seconds
+    return Use(
+        _amount(job, "RequestMemory", "MemoryProvisioned", memory),
+        _amount(job, "RequestCpus", "CpusProvisioned", cpus),
+        _amount(job, "RequestDisk", "DiskProvisioned", disk),
+    )

@@ -1,0 +1,73 @@
+"""Counts a source's jobs, on every core where its history files are large."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+
+from condor_hooks.display.progress import progress_bar
+from condor_hooks.errors import UserError
+from condor_hooks.reading import shares
+from condor_hooks.reading.files import Files
+from condor_hooks.reading.formats import Reader
+from condor_hooks.reading.limits import Damage
+from condor_hooks.reading.shares import Stretch
+from condor_hooks.reading.sources import QueueAndHistory
+from condor_hooks.report.tally import ATTRIBUTES, Tally
+
+# More shares than cores keep all of them busy to the end, and move the progress bar.
+_SHARES_OF_A_CORE = 4
+_LARGEST_SHARE = 256 << 20
+
+# A worker inherits this by the fork, with what the epoch ads have told of each job.
+_parents_tally = Tally()
+
+
+def _start_worker(tally: Tally) -> None:
+    global _parents_tally
+    _parents_tally = tally
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Only the parent is to report a Ctrl-C.
+
+
+def _count_share(share: Sequence[Stretch]) -> tuple[Tally, Damage]:
+    tally = _parents_tally.branch()
+    reader = Reader(ATTRIBUTES, share[0].skip_damaged)
+    for stretch in share:
+        tally.add(shares.ads_in(stretch, reader))
+    return tally, reader.damage
+
+
+def _count_at_once(files: Sequence[Stretch], tally: Tally, cores: int) -> list[str]:
+    """Returns the notes on damage."""
+    size = sum(file.end for file in files) // (cores * _SHARES_OF_A_CORE) + 1
+    work = shares.cut(files, min(max(size, shares.SMALLEST_SHARE), _LARGEST_SHARE))
+    damage = Damage()
+    fork = multiprocessing.get_context("fork")
+    with ProcessPoolExecutor(min(cores, len(work)), fork, _start_worker, (tally,)) as pool:
+        results = pool.map(_count_share, work)  # This forks, before the bar starts its thread.
+        with progress_bar() as bar:
+            task = bar.add_task("", total=len(work), jobs=0)
+            for part, its_damage in results:
+                tally.absorb(part)
+                damage.skipped += its_damage.skipped
+                damage.doubts.update(its_damage.doubts)
+                bar.update(task, advance=1, jobs=sum(tally.standings.values()))
+    return damage.notes
+
+
+def count(source: Files | QueueAndHistory, tally: Tally) -> None:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
+    set_aside: list[Stretch] = []
+    tally.add(source.all_jobs(ATTRIBUTES, set_aside if cores > 1 else None))
+    if set_aside:
+        try:
+            source.notes += _count_at_once(set_aside, tally, cores)
+        except BrokenProcessPool:
+            raise UserError(
+                "a process that read the history was killed; try one core, under `taskset -c 0`"
+            ) from None
+    tally.finish()
