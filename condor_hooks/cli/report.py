@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 import time
 from pathlib import Path
 
@@ -94,7 +93,6 @@ def command(
         click.echo(f"Wrote {click.format_filename(page)}", err=as_json)
     if as_json:
         unanswered = everywhere.unanswered if everywhere else []
-        json.dump(jsonview.as_json(result, unanswered), sys.stdout, indent=2)
-        click.echo()
+        click.echo(json.dumps(jsonview.as_json(result, unanswered), indent=2))
     elif not page:
         view.show(result)

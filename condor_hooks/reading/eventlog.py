@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from condor_hooks.condor import vacates
-from condor_hooks.reading.jobad import JobAd, Status
+from condor_hooks.reading.jobad import JobAd, Status, as_expression
 
 Event = Mapping[str, Any]
 
@@ -99,6 +99,10 @@ class _Job:
         self._last_run: JobAd | None = None
         self._now: int | None = None
         self._checkpoints = 0
+        # These repeat what the ad has, which is slow to read back.
+        self._status = Status.IDLE
+        self._started: int | None = None
+        self._has_executed = False
 
     def apply(self, kind: int, event: Event) -> None:
         self._now = moment(str(event.get("EventTime")))
@@ -110,25 +114,27 @@ class _Job:
         self.ad.set(**{attribute: (self.ad.integer(attribute) or 0) + 1})
 
     def _enter(self, status: Status) -> None:
-        ad = self.ad
-        ad.set(LastJobStatus=ad.status, JobStatus=status.value, EnteredCurrentStatus=self._now)
+        self.ad.set(
+            LastJobStatus=int(self._status), JobStatus=int(status), EnteredCurrentStatus=self._now
+        )
+        self._status = status
 
     def _begin_run(self) -> None:
         ad = self.ad
-        if ad.is_running:
+        if self._status == Status.RUNNING:
             return
-        if ad.time("JobCurrentStartDate"):
+        if self._started:
             run = self._last_run or JobAd(dict(ad.expressions))
             run.is_epoch = True
             self.earlier_runs.append(run)
-        self._last_run = None
-        if ad.time("JobCurrentStartDate") or "VacateReason" in ad:
+        if self._started or "VacateReason" in ad:
             ad.drop([*_OF_ONE_RUN, *(name for name in ad.expressions if name.startswith("chirp"))])
+        self._last_run, self._started, self._has_executed = None, self._now, False
         self._enter(Status.RUNNING)
         ad.set(JobCurrentStartDate=self._now)
 
     def _vacate(self, reason: object = None, code: object = None, subcode: object = None) -> None:
-        if self.ad.is_running:
+        if self._status == Status.RUNNING:
             self._enter(Status.IDLE)
             self.ad.set(LastVacateTime=self._now)
         if reason or code:
@@ -137,8 +143,10 @@ class _Job:
             self.ad.set(VacateReason=reason)
 
     def _copy_resources(self, event: Event) -> None:
-        self.ad.set(**{name: event[key] for key, name in _RESOURCES.items() if key in event})
-        if times := _CPU_TIME.findall(str(event.get("RunRemoteUsage", ""))):
+        for key in _RESOURCES.keys() & event.keys():
+            self.ad.expressions[_RESOURCES[key].lower()] = as_expression(event[key])
+        if "RunRemoteUsage" in event:
+            times = _CPU_TIME.findall(str(event["RunRemoteUsage"]))
             seconds = (((int(d) * 24 + int(h)) * 60 + int(m)) * 60 + int(s) for d, h, m, s in times)
             self.ad.set(RemoteUserCpu=sum(seconds))
 
@@ -153,9 +161,9 @@ class _Job:
     def submit(self, event: Event) -> None:
         self.ad.set(QDate=self._now, EnteredCurrentStatus=self._now)
         schedd = _host(str(event.get("SubmitHost")))
-        self.ad.set(GlobalJobId=f"{schedd}#{self.ad.id}#{self._now}")
+        self.ad.set(GlobalJobId=f"{schedd}#{event['Cluster']}.{event['Proc']}#{self._now}")
         structured = event.get("StructuredNotes")
-        notes = structured if isinstance(structured, Mapping) else event
+        notes = structured if isinstance(structured, dict) else event
         self.ad.set(**{name: notes[name] for name in _NOTES if name in notes})
         if (old := str(event.get("LogNotes", "")).strip()).startswith("DAG Node: "):
             self.ad.set(DAGNodeName=old.removeprefix("DAG Node: "))
@@ -169,18 +177,16 @@ class _Job:
 
     def execute(self, event: Event) -> None:
         ad = self.ad
-        has_executed = (ad.time("JobCurrentStartExecutingDate") or 0) >= (
-            ad.time("JobCurrentStartDate") or 1
-        )
-        if has_executed:
+        if self._has_executed:
             self._vacate()  # A run can end without an event, as when the schedd is killed.
         self._begin_run()
+        self._has_executed = True
         slot = str(event.get("SlotName", ""))
         host = slot if "@" in slot else _host(str(event.get("ExecuteHost")))
         ad.set(JobCurrentStartExecutingDate=self._now, RemoteHost=host)
         self._count("NumJobStarts")
         properties = event.get("ExecuteProps")
-        self._copy_resources(properties if isinstance(properties, Mapping) else event)
+        self._copy_resources(properties if isinstance(properties, dict) else event)
 
     def image_size(self, event: Event) -> None:
         self._copy_resources(event)
@@ -222,7 +228,7 @@ class _Job:
         self._last_run = self._last_run or JobAd(dict(self.ad.expressions))
 
     def _leave_hold(self, status: Status) -> None:
-        if self.ad.status == Status.HELD:
+        if self._status == Status.HELD:
             self.ad.set(**{f"Last{name}": self.ad.get(name) for name in _HOLD})
             self.ad.drop(_HOLD)
         self._enter(status)
@@ -255,7 +261,7 @@ class _Job:
     def _update(self, name: str, expression: str) -> None:
         """The supervisor names a run by the shadow's start, which the log does not record. The log
         shows by its order which run an update belongs to, and it lists the earlier runs itself."""
-        started = self.ad.time("JobCurrentStartDate")
+        started = self._started
         self.ad.set(ChirpSupervisedRun=started)
         if name.lower() in _RUN_MARKERS:
             self.ad.set(**{name: None if expression == "undefined" else started})

@@ -7,7 +7,7 @@ updates, reads only plain files, stops silently at damage, and misreads a log th
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from condor_hooks.reading.eventlog import Event, EventType
@@ -77,12 +77,31 @@ _FIELDS = {
         r"(?P<Host>\S+))?",
     ),
 }
-_PATTERNS = {f"{kind:03}": list(map(re.compile, fields)) for kind, fields in _FIELDS.items()}
 _TEXTS = frozenset((
     "SubmitHost", "DAGNodeName", "JobBatchName", "ExecuteHost", "SlotName", "Host", "Type",
-    "Reason", "HoldReason", "Message", "ErrorMsg", "CriticalError", "Info", "Attribute", "Value",
+    "Reason", "Message", "ErrorMsg", "CriticalError", "Info", "Attribute", "Value",
     "TerminatedAndRequeued", "RunRemoteUsage",
 ))  # fmt: skip
+
+
+def _one_line(text: str) -> str:
+    return " ".join(map(str.strip, text.strip().split("\n")))
+
+
+def _number(text: str) -> float:
+    return float(text) if "." in text else int(text)
+
+
+def _compiled(source: str) -> tuple[re.Pattern[str], list[tuple[str, Callable[[str], object]]]]:
+    """Gives the pattern, and the name of each group with the function that makes its value."""
+    pattern = re.compile(source)
+    converters: dict[str, Callable[[str], object]] = dict.fromkeys(_TEXTS, str.strip)
+    converters["HoldReason"] = _one_line
+    return pattern, [(name, converters.get(name, _number)) for name in pattern.groupindex]
+
+
+_PATTERNS = {f"{kind:03}": list(map(_compiled, fields)) for kind, fields in _FIELDS.items()}
+_WITH_AN_EXIT = (f"{EventType.TERMINATED:03}", f"{EventType.POST_SCRIPT:03}")
 
 
 def _event(kind: str, cluster: str, proc: str, time: str | None, body: str) -> Event | None:
@@ -90,16 +109,12 @@ def _event(kind: str, cluster: str, proc: str, time: str | None, body: str) -> E
     event: dict[str, Any] = {
         "EventTypeNumber": int(kind), "Cluster": int(cluster), "Proc": int(proc), "EventTime": time,
     }  # fmt: skip
-    for pattern in _PATTERNS.get(kind, ()):
+    for pattern, fields in _PATTERNS.get(kind, ()):
         if found := pattern.search(body):
-            for name, text in found.groupdict().items():
-                if text is None:
-                    continue
-                if name in _TEXTS:
-                    event[name] = " ".join(map(str.strip, text.strip().split("\n")))
-                else:
-                    event[name] = float(text) if "." in text else int(text)
-    if event["EventTypeNumber"] in (EventType.TERMINATED, EventType.POST_SCRIPT):
+            for (name, convert), text in zip(fields, found.groups()):
+                if text is not None:
+                    event[name] = convert(text)
+    if kind in _WITH_AN_EXIT:
         return event if "ReturnValue" in event or "TerminatedBySignal" in event else None
     return event if time else None
 

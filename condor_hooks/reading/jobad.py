@@ -39,15 +39,17 @@ def printable(text: str) -> str:
 
 def as_expression(value: object) -> str:
     """Writes a value as `condor_q -long` does."""
+    if type(value) in (int, float):
+        return str(value)
     if isinstance(value, str):
         return '"' + value.replace('"', '\\"') + '"'
+    if value is None or isinstance(value, bool):
+        return "undefined" if value is None else str(value).lower()
     if isinstance(value, Mapping):
         return f"[ {'; '.join(f'{name} = {as_expression(v)}' for name, v in value.items())} ]"
     if isinstance(value, list):
         return f"{{ {','.join(map(as_expression, value))} }}"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "undefined" if value is None else str(value)
+    return str(value)
 
 
 class JobAd(Ad):
@@ -66,9 +68,7 @@ class JobAd(Ad):
 
     def set(self, **values: object) -> None:
         for name, value in values.items():
-            self.expressions[name.lower()] = (
-                str(value) if type(value) is int else as_expression(value)
-            )
+            self.expressions[name.lower()] = as_expression(value)
 
     def drop(self, names: Iterable[str]) -> None:
         for name in names:
@@ -91,7 +91,7 @@ class JobAd(Ad):
 
     def real(self, name: str) -> float | None:
         try:
-            value = float(self.expressions.get(name.lower(), ""))
+            value = float(self.expressions.get(name.lower(), "nan"))
         except ValueError:
             return None
         return value if abs(value) < 10**_MOST_DIGITS else None
@@ -136,7 +136,8 @@ class JobAd(Ad):
     @property
     def is_a_trial(self) -> bool:
         """`condor-hooks check --jobs` submits these. Its first releases gave a string here."""
-        return self.flag("CondorHooksTrial") or bool(self.text("CondorHooksTrial"))
+        mark = self.expressions.get("condorhookstrial", "")
+        return mark.lower() == "true" or mark.startswith('"')
 
     @property
     def owner(self) -> str:

@@ -165,7 +165,7 @@ _PROBLEMS = (
         Problem.REFUSED,
         _TRANSFERS,
         _STATUS.format("40[13]|3010") + r"|forbidden|unauthori[sz]ed|auth(?:\w+tion)? (?:fail|err)"
-        r"|permission denied|(?:token|credential)s?\b|proxy (?:\w+ ){0,2}expired|expired proxy",
+        r"|permission denied|proxy (?:\w+ ){0,2}expired|expired proxy",
     ),
     (
         Problem.MISSING,
@@ -183,18 +183,20 @@ _PROBLEMS = (
         r"|bad gateway|internal server error|redirect limit|\bcontact\.|partial file|empty reply"
         r"|socket error",
     ),
+    (Problem.REFUSED, _TRANSFERS, r"(?:token|credential)s?\b"),
 )
 
 # Any word can be part of a path, a URL, a host's name or a job's arguments.
 _NAMES = re.compile(
-    r"with arguments .*(?=: \(errno)|\(with environment: [^)]*\)"
+    r"with arguments .*(?=: \(errno)|\(with environment: [^)]*\)|(?<=\(by user )[^)]*"
     r"|(?<![^\s'\"(<=|])(?:[\w+]+://|\.{0,2}/|[\w.-]+@)[^\s'\"|]*"
 )
 _FILES = re.compile(
-    r"(?:reading from|writ\w+ to|stat) file '?(.+?)'?: \(errno"
+    r"(?:reading from(?: file)?|writ\w+ to file|stat file) '?(.+?)'?: \(errno"
     r"|URL file = ([^\s)]+)"
     r"|user log to (\S+)|working directory (\S+?):? |open '(.+?)' as standard"
-    r"|failed to execute '(.+?)'|(?:stat|open) (/\S+?): no such file",
+    r"|failed to execute '(.+?)'|(?:stat|open) (\S+?): no such file"
+    r"|local (?:file|object) \W?(\S*\w)\W? does not exist",
     re.I,
 )
 _INTERPRETER = r"invalid interpreter \((.*?)\)|its interpreter (\S+)"

@@ -307,7 +307,7 @@ class Tally:
                 killer.add(self._example(job), node, job.integer("ChirpKillSignal"), job.ended)
         if job.integer("ChirpUnkillableCount"):
             self.nodes[node].unkillable += 1
-            self.nodes[node].examples["unkillable"] = self._example(job)
+            self.nodes[node].examples.setdefault("unkillable", self._example(job))
         _add_memory(job, exit_class, self.users[owner], was_short)
 
 

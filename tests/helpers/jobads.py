@@ -117,3 +117,52 @@ def assert_one_line_error(done, expected):
     assert done.returncode != 0
     assert (done.stdout, done.stderr.count("\n")) == ("", 1), done.stderr
     assert expected in done.stderr
+
+
+def event(kind, title, *lines, job="100.000", at="09:01:00"):
+    body = "".join(f"\t{line}\n" for line in lines)
+    return f"{kind:03} ({job}.000) 2026-12-20 {at} {title}\n{body}...\n"
+
+
+def submitted(node=None, job="100.000"):
+    notes = [f"DAG Node: {node}"] if node else []
+    return event(
+        0, "Job submitted from host: <10.0.0.1:1?alias=ap>", *notes, job=job, at="08:00:00"
+    )
+
+
+def executing(job="100.000", at="08:01:00"):
+    return event(1, "Job executing on host: <10.0.0.7:1?alias=node7>", job=job, at=at)
+
+
+def _usage(memory):
+    return (
+        "\tUsr 0 00:29:00, Sys 0 00:01:00  -  Run Remote Usage",
+        "Partitionable Resources :    Usage  Request Allocated",
+        "   Cpus                 :                 1         1",
+        "   Disk (KB)            :     5000    10000     12000",
+        f"   Memory (MB)          : {memory:8}     2048      2048",
+    )
+
+
+def evicted(memory=300, title="Job was evicted.", **where):
+    return event(4, title, "(0) CPU times", *_usage(memory), **where)
+
+
+def terminated(code=0, memory=300, **where):
+    status = f"(1) Normal termination (return value {code})"
+    return event(5, "Job terminated.", status, *_usage(memory), **where)
+
+
+def held(reason, code, subcode=0, **where):
+    return event(12, "Job was held.", reason, f"Code {code} Subcode {subcode}", **where)
+
+
+def aborted(reason="via condor_rm (by user ada)", **where):
+    return event(9, "Job was aborted.", reason, **where)
+
+
+def saved(folder, *texts, name="job.log"):
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text("".join(texts))
+    return folder / name

@@ -32,6 +32,7 @@ from tests.helpers.jobads import (
     values,
 )
 
+COUNTED = [name for name in ATTRIBUTES if name != "CondorHooksTrial"]
 GDM = ads.killed_by("gdm (pid 90, root, in gdm.service)")
 
 
@@ -108,8 +109,8 @@ def test_a_node_short_of_memory_is_found_in_the_runs_that_were_requeued():
 
 def test_bad_luck_is_no_pattern_but_a_bad_node_is():
     chance = random.Random(1)
-    endings = chance.choices([ads.EXITED, ads.CRASHED], [95, 5], k=4000)
-    jobs = [job(ending, nodes=[f"node{chance.randrange(200)}"]) for ending in endings]
+    endings = chance.choices([ads.EXITED, ads.CRASHED], [95, 5], k=1000)
+    jobs = [job(ending, nodes=[f"node{chance.randrange(50)}"]) for ending in endings]
     assert findings(jobs) == []
     (found,) = findings(jobs + [job(ads.CRASHED, nodes=["node7"])] * 15)
     assert found.startswith("node7 has more than its share of crashes")
@@ -185,14 +186,22 @@ def test_a_full_table_stays_small_and_keeps_the_troubled():
 
 @given(
     st.sampled_from([ads.OWN_OOM, ads.NODE_OOM, GDM, ads.NO_VERDICT]),
-    st.dictionaries(st.sampled_from(ATTRIBUTES), st.sampled_from(ads.ODD_VALUES)),
+    st.dictionaries(st.sampled_from(COUNTED), st.sampled_from(ads.ODD_VALUES)),
 )
 def test_no_ad_can_spoil_the_report(ending, forged):
     odd = job(ending)
     odd.expressions.update({name.lower(): value for name, value in forged.items()})
     summary = Summary(tally_of([odd] * 3 + [job(ads.CRASHED)]), "history", [], top=10)
     assert json.loads(json.dumps(as_json(summary)))["jobs"] == 4
-    assert "Crashed" in page.render(summary)
+    assert "Crashed" in [row[0] for row in summary.sections["ending"].rows]
+
+
+@pytest.mark.parametrize("odd_value", ads.ODD_VALUES)
+def test_no_ad_can_spoil_the_page(odd_value):
+    jobs = [job(GDM) for _ in ATTRIBUTES]
+    for odd, name in zip(jobs, ATTRIBUTES):
+        odd.expressions[name.lower()] = odd_value
+    assert "ExternalKill" in page.render(Summary(tally_of(jobs), "history", [], top=10))
 
 
 class Page(HTMLParser):

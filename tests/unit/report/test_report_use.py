@@ -1,0 +1,64 @@
+"""What `report` says was never used, and that it counts alike on several cores."""
+
+import os
+
+import pytest
+
+from condor_hooks.errors import UserError
+from condor_hooks.reading import shares
+from tests.helpers import jobads as ads
+from tests.helpers.jobads import answer, history_text, saved, values
+
+
+def test_what_was_reserved_and_never_used_comes_largest_first(tmp_path):
+    use = {"RequestCpus": 4, "RemoteUserCpu": 3600.0, "ResidentSetSize": 1 << 20}
+    jobs = [
+        values(proc=0, JobBatchName="small", memory=2048, **use),
+        values(proc=1, JobBatchName="large", memory=65536, **use),
+        values(proc=2, Owner="bob", memory=1024, **use),
+        values(proc=3, Owner="unmeasured", memory=99999),
+    ]
+    found = answer("report", saved(tmp_path, history_text(*jobs)))["reservations"]
+    assert [row["batch"] for row in found["batches"]] == ["large", "small", "job.sh"]
+    assert found["users"][0] == {
+        "user": "alice", "runs": 2, "example": "12.1", "disk_gb_hours": None,
+        "memory_gb_hours": {"reserved": 66, "unused": 64},
+        "core_hours": {"reserved": 8, "unused": 6},
+    }  # fmt: skip
+
+
+def use_two_cores(monkeypatch):
+    monkeypatch.setattr(shares, "SMALLEST_SHARE", 1000)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1})
+
+
+def test_several_cores_give_the_report_that_one_gives(tmp_path, monkeypatch):
+    endings = [
+        ads.EXITED,
+        ads.OWN_OOM,
+        ads.killed_by("gdm (pid 9, root)"),
+        ads.NODE_OOM,
+        ads.FAILED,
+    ]
+    jobs = [
+        values(ads.EVICTED, endings[n % 5], proc=n, Owner=f"u{n % 2}", nodes=[f"n{n % 3}"])
+        | {"NumJobStarts": n // 6, "ChirpUnkillableCount": n % 2}
+        for n in range(40)
+    ]
+    epochs = [ad | {"EpochWriteDate": ad["CompletionDate"]} for ad in jobs[30:]]
+    saved(tmp_path, history_text(*epochs), name="epochs")
+    saved(tmp_path, history_text(*jobs[:7]), name="history.1")
+    saved(tmp_path, history_text(*jobs[7:38]), name="history.2")
+    expected = answer("report", tmp_path)
+    use_two_cores(monkeypatch)
+    assert shares.is_a_plain_history(tmp_path / "history.2")
+    assert (answer("report", tmp_path), expected["jobs"]) == (expected, 40)
+
+
+def test_damage_is_noticed_on_several_cores_too(tmp_path, monkeypatch):
+    use_two_cores(monkeypatch)
+    history = saved(tmp_path, history_text(*(values(proc=n) for n in range(20)))[:-100])
+    with pytest.raises(UserError, match=r"\(from byte [\d,]+\) is cut off"):
+        answer("report", history)
+    report = answer("report", history, "--skip-damaged")
+    assert (report["jobs"], report["notes"]) == (19, ["Left out 1 damaged part."])
