@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any
 
 from condor_hooks.condor import vacates
-from condor_hooks.reading.jobad import JobAd, Status, as_expression
+from condor_hooks.reading.jobad import JobAd, Status, as_expression, printable
 
 Event = Mapping[str, Any]
 
@@ -85,7 +85,7 @@ def moment(text: str) -> int | None:
 @lru_cache(maxsize=1024)
 def _host(address: str) -> str:
     """An address is like <10.0.0.7:9618?alias=node7>."""
-    matches = (pattern.search(address) for pattern in (_HOST, _ADDRESS))
+    matches = (pattern.search(printable(address)) for pattern in (_HOST, _ADDRESS))
     return next((match[1] for match in matches if match and match[1]), "")
 
 

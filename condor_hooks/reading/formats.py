@@ -13,7 +13,7 @@ from itertools import chain
 from typing import IO, Any
 
 from condor_hooks.reading import epochs, eventlog, eventtext, holdlisting, structured
-from condor_hooks.reading.jobad import JobAd
+from condor_hooks.reading.jobad import JobAd, without_colour
 from condor_hooks.reading.limits import CHUNK, Damage, NoJobs, whole_lines
 from condor_hooks.reading.longform import LongFormReader
 
@@ -39,6 +39,11 @@ def _as_text(stream: IO[bytes]) -> IO[str]:
     magic = data.peek(8)
     unpack = next((use for start, use in _UNPACKERS.items() if magic.startswith(start)), None)
     return io.TextIOWrapper(unpack(data) if unpack else data, "utf-8-sig", errors="replace")
+
+
+def _as_typed(text: str) -> str:
+    """Logs and listings get pasted from terminals and from web pages."""
+    return without_colour(text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def is_epoch_history(stream: IO[bytes]) -> bool:
@@ -83,9 +88,9 @@ class Reader:
         if form == "long":
             return epochs.settled(self._long_form.ads(chunks, name))
         if form == "held":
-            return holdlisting.job_ads(chunks)
+            return holdlisting.job_ads(map(_as_typed, chunks), name, self.damage)
         if form == "events":
-            return self._logged(eventtext.events(chunks, name, self.damage))
+            return self._logged(eventtext.events(map(_as_typed, chunks), name, self.damage))
         parse = structured.json_records if form == "json" else structured.xml_records
         records = parse(chunks, name, self.damage)
         if "EventTypeNumber" in head and "ClusterId" not in head.partition("EventTypeNumber")[0]:

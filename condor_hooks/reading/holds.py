@@ -31,6 +31,8 @@ class Hold:
     reason: str
     # The reason is that of our own verdict, whose words are not to be parsed.
     is_ours: bool = False
+    # These are the words of the event before a hold, which can say more than the hold's own.
+    before: str = ""
 
     @property
     def by_code(self) -> HoldKind:
@@ -38,7 +40,11 @@ class Hold:
 
     @cached_property
     def reading(self) -> prose.Reading:
-        return prose.read("" if self.is_ours else self.reason, self.by_code)
+        own = prose.read("" if self.is_ours else self.reason, self.by_code)
+        if own.problem or not self.before:
+            return own
+        earlier = prose.read(self.before, own.kind)
+        return earlier if earlier.problem and earlier.kind == own.kind else own
 
     @property
     def kind(self) -> HoldKind:
@@ -67,10 +73,13 @@ def _hold(job: JobAd, prefix: str) -> Hold | None:
 def last_hold(job: JobAd) -> Hold | None:
     """The schedd renames a hold's attributes when the job is released or removed."""
     hold = _hold(job, "Hold") or _hold(job, "LastHold")
+    vacate = hold and last_vacate(job)
+    if not hold or not vacate or vacate.reason in hold.reason:
+        return hold
     # A shadow that fails on a plugin's message has its words only in the event before the hold.
-    if hold and prose.is_unsaid(hold.reason) and (vacate := last_vacate(job)):
+    if prose.is_unsaid(hold.reason):
         return replace(hold, reason=vacate.reason)
-    return hold
+    return replace(hold, before=vacate.reason)
 
 
 def final_hold(job: JobAd) -> Hold | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
@@ -35,6 +36,10 @@ def printable(text: str) -> str:
     """Replaces the characters that a terminal would act on, and cuts very long text."""
     text = text[:_LONGEST_TEXT]
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+
+
+def without_colour(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*[mK]", "", text)
 
 
 def as_expression(value: object) -> str:

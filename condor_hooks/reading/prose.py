@@ -239,10 +239,12 @@ def _subject_of_a_policy(text: str) -> HoldKind | None:
 def _kind(words: str, by_code: HoldKind) -> HoldKind:
     if step := _first(_STEPS, words):
         return step
-    if by_code in (*POLICIES, *LIMITS, HoldKind.REQUESTED, HoldKind.OTHER):
-        vague = _first(_VAGUE_STEPS, words) if by_code == HoldKind.OTHER else None
-        return vague if vague in _TRANSFERS else _subject_of_a_policy(words) or vague or by_code
-    return by_code
+    if by_code not in (*POLICIES, *LIMITS, HoldKind.REQUESTED, HoldKind.OTHER):
+        return by_code
+    origin = (_first(_VAGUE_STEPS, words) if by_code == HoldKind.OTHER else None) or by_code
+    subject = None if origin in _TRANSFERS else _subject_of_a_policy(words)
+    # Sites' scripts enforce limits with condor_hold and condor_rm, but people write anything there.
+    return subject if subject and (origin != HoldKind.REQUESTED or subject in LIMITS) else origin
 
 
 def _figures(kind: HoldKind, words: str) -> tuple[int | None, int | None]:

@@ -90,9 +90,8 @@ def _htcondor(about: Explanation) -> dict[str, str]:
         ours = job.text("ChirpExitReason")
         is_ours = about.is_judged and ours and ours in hold.reason
         facts["Hold"] = _with_codes("for this verdict" if is_ours else hold.reason, hold)
-        before = holds.last_vacate(job)
-        if before and hold.kind == HoldKind.RESTARTS:
-            facts["Before the hold"] = before.reason
+        if hold.reading.problem or hold.kind == HoldKind.RESTARTS:
+            facts["Before the hold"] = hold.before
     elif earlier := holds.last_hold(job):
         facts["Earlier hold"] = _with_codes(earlier.reason, earlier)
     if job.status == Status.REMOVED:

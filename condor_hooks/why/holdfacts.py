@@ -48,7 +48,9 @@ def time_limit(job: JobAd, hold: Hold) -> TimeLimit | None:
         seconds = hold.reading.limit or expressions.size(job, attribute)
         return TimeLimit(f"allowed_{word}_duration", attribute, seconds)
     for attribute, unit_s in _SITES_TIME_LIMITS.items():
-        if value := job.integer(attribute):
+        value = job.integer(attribute)
+        # Where the words name another limit, that is the site's own.
+        if value and hold.reading.limit in (None, value * unit_s):
             return TimeLimit(f"+{attribute}", attribute, value * unit_s, unit_s)
     return None
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -72,7 +74,7 @@ class Spread:
 
 @dataclass(frozen=True)
 class Sizing:
-    # This is the submit file or the program, where one is known.
+    # This is the submit file, the program or the DAG node, where one is known.
     name: str
     jobs: int
     spreads: dict[str, Spread]
@@ -132,14 +134,24 @@ def _is_telling(jobs: Sequence[Explanation]) -> bool:
     return len(jobs) >= _FEWEST_JOBS and any(a.has_succeeded or a.ran_out_of for a in jobs)
 
 
+def _name(about: Explanation, submit_files: Mapping[str, str]) -> str:
+    node = about.job.text("DAGNodeName")
+    return submit_files.get(node) or about.job.text("JobSubmitFile") or about.program or node
+
+
 def sizings(jobs: Iterable[Explanation], submit_files: Mapping[str, str]) -> list[Sizing]:
     """Gives one for each kind of job, the commonest first. `submit_files` is by DAG node."""
+    named = [
+        (_name(about, submit_files), about)
+        for about in jobs
+        if not about.job.is_dagman and not about.was_skipped
+    ]
+    uses = Counter(name for name, _ in named)
     kinds: dict[tuple[str, str, str], list[Explanation]] = {}
-    for about in jobs:
-        job = about.job
-        if not job.is_dagman and not about.was_skipped:
-            file = submit_files.get(job.text("DAGNodeName")) or job.text("JobSubmitFile")
-            kinds.setdefault((file or about.program, job.text("Cmd"), job.owner), []).append(about)
+    for name, about in named:
+        # A script that makes a submit file for each job numbers them.
+        kind = name if uses[name] > 1 else re.sub(r"\d+", "*", name)
+        kinds.setdefault((kind, about.job.text("Cmd"), about.job.owner), []).append(about)
     found = [_sizing(key[0], alike) for key, alike in kinds.items() if _is_telling(alike)]
     known = [sizing for sizing in found if sizing.fitted + sizing.ran_out >= _FEWEST_JOBS]
     return sorted((sizing for sizing in known if sizing.spreads), key=lambda sizing: -sizing.jobs)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from condor_hooks.reading import prose
-from condor_hooks.reading.jobad import JobAd, printable
+from condor_hooks.reading.jobad import JobAd, printable, without_colour
 from condor_hooks.verdict.hints import (
     LONGEST_LINE,
     SEARCHED_CHARACTERS,
@@ -23,7 +23,6 @@ from condor_hooks.verdict.hints import (
 _TAIL_BYTES = SEARCHED_CHARACTERS
 # A file server's clock may differ from the schedd's, and output arrives after the run's end.
 _CLOCK_SLACK_S = 300
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _COMPLAINT = re.compile(r"(?<!no )\b(?:error|fatal)\b", re.I)
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _STACK_FRAME = re.compile(r'\s+(?:at |File "|\.\.\. \d+ more)|\s*#\d+ +0x')
@@ -108,7 +107,7 @@ def _latest_error(lines: list[str]) -> str:
 
 
 def _summary(path: str, data: bytes, doubt: str) -> Stderr | None:
-    text = _COLOUR.sub("", data.decode(errors="replace"))
+    text = without_colour(data.decode(errors="replace"))
     said = [line for line in text.splitlines() if line.strip() and not _STACK_FRAME.match(line)]
     lines = [printable(line.expandtabs().strip()[:LONGEST_LINE]) for line in said]
     if not lines:

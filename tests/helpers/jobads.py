@@ -164,5 +164,5 @@ def aborted(reason="via condor_rm (by user ada)", **where):
 
 def saved(folder, *texts, name="job.log"):
     (folder / name).parent.mkdir(exist_ok=True)
-    (folder / name).write_text("".join(texts))
+    (folder / name).write_text("".join(texts), encoding="utf-8")
     return folder / name

@@ -127,6 +127,7 @@ def test_an_old_transfer_hold_goes_by_who_was_sending(sender, kind, file):
         ("Removed job due to proxy expiration", Kind.CREDENTIAL),
         ("removed by SYSTEM_PERIODIC_REMOVE due to the weather", Kind.SITE_POLICY),
         ("via condor_rm (by user ram)", None),
+        ("to be restarted tomorrow (by user ada)", None),
         ("Python-initiated action. (by user ada)", None),
         ("DAG Abort: DAG is exiting and writing rescue file.", None),
         ("removed because <OtherJobRemoveRequirements = DAGManJobId =?= 7> fired", None),

@@ -123,3 +123,5 @@ def test_less_is_not_advised_on_the_word_of_few(others):
 def test_each_submit_file_has_its_own_requests():
     jobs = [finished(100), finished(100), finished(3000, JobSubmitFile="big.sub")]
     assert [(s.name, s.lines[0]) for s in sized(*jobs)] == [("job.sub", "request_memory = 128MB")]
+    numbered = (finished(100, JobSubmitFile=f"fit{n}.sub") for n in range(2))
+    assert [sizing.name for sizing in sized(*numbered)] == ["fit*.sub"]

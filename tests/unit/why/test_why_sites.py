@@ -80,6 +80,13 @@ PLUGIN = "FILETRANSFER:1:non-zero exit (1) from plugin. |Error: 404 for osdf:///
                 event(21, "Error from starter on slot1@n3:", PLUGIN),
             )
         ),
+        (
+            submitted() + event(7, "Shadow exception!", PLUGIN) + held("It failed", 13),
+            "typo.dat is missing",
+            "correct its name",
+            RELEASE,
+            "job",
+        ),
         (RAN + held("the moon is full", 26), "submit node's policy", "settled", RELEASE, None),
         (RAN + evicted(2048) + aborted(), "at its memory limit", "= 4096", None, None),
         (submitted() + (executing() + evicted()) * 6, "keeps being", "checkpoint", None, None),
@@ -154,8 +161,11 @@ Total for query: 2 jobs; 0 completed, 0 removed, 0 idle, 0 running, 2 held, 0 su
 """
 
 
-def test_saved_output_of_condor_q_hold_is_explained(tmp_path):
-    memory, transfer = answer("why", saved(tmp_path, LISTING))["jobs"]
+@pytest.mark.parametrize(
+    "text", [LISTING, LISTING.replace("ada   ", "\x1b[31mada\x1b[m\xa0 ").replace("\n", " \r\n")]
+)
+def test_saved_output_of_condor_q_hold_is_explained(text, tmp_path):
+    memory, transfer = answer("why", saved(tmp_path, text))["jobs"]
     assert memory["fix"]["command"] == f"condor_qedit 100.0 RequestMemory 4096 && {RELEASE}"
     assert (memory["node"], memory["standing"]) == ("n7", "unsupervised")
     assert (transfer["hold"]["reason"], transfer["fault"]) == ("the cache timed out", "server")
