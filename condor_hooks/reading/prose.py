@@ -19,6 +19,7 @@ class Problem(str, Enum):
 
     MISSING = "missing-file"
     NO_FOLDER = "missing-folder"
+    LINKED_FOLDER = "linked-folder"
     EXISTS = "already-exists"
     FORBIDDEN = "permission"
     REFUSED = "credential"
@@ -95,12 +96,17 @@ _POLICY_SUBJECTS = (
         r"(?<!gpu)(?<!gpus)(?<!gpu )(?<!gpus_)memory|\b(?:v?mem|ram|rss|oom)\b|ResidentSetSize"
         r"|ImageSize",
     ),
-    (HoldKind.DISK, r"disk(?! quota)|scratch (?:space|usage)"),
-    (HoldKind.CPUS, r"\bCpusUsage|request_cpus|cpu usage|(?:more|many) (?:cpus|cores)"),
+    (HoldKind.DISK, r"disk(?! quota)|scratch (?:space|usage|\w+ size)"),
+    (
+        HoldKind.CPUS,
+        r"\bCpusUsage|request_cpus|cpu (?:usage|consumption)"
+        r"|(?:more|many|(?:used|using) [\d.]+) (?:cpus?|cores)\b(?! time)",
+    ),
     (
         HoldKind.RUN_TIME,
         r"wall[ _-]?(?:time|clock)|\bwall\b|run(?:ning)?[ _-]?time|\bcput\b|cpu time|lifetime"
         r"|(?:job|execute|execution)[ _]?(?:duration|time)|(?<!idle )(?<!held )(?<!hold )time limit"
+        r"|\d[ -]?(?:hours?|hrs?|days?) (?:limit|max)"
         r"|(?:complete|finish) (?:with)?in \d|(?:ran|run|running) (?:for )?(?:too long|longer|more"
         rf" than|over)|{_AGE}Job(?:Current)?Start|{_IN_A_RUN}.{{0,200}}{_AGE}EnteredCurrentStatus",
     ),
@@ -117,7 +123,7 @@ _POLICY_SUBJECTS = (
     (
         HoldKind.CREDENTIAL,
         r"(?:proxy|token|credential|ticket)s?.{0,40}(?:expir|not avail|missing|invalid|not found)"
-        r"|(?:expired|missing|invalid|no valid) (?:\w+ )?(?:proxy|token|credential)",
+        r"|(?:expired|missing|invalid|no valid|expiration time of) (?:\w+ )?(?:proxy|token|credential)",
     ),
 )
 _TOO_LITTLE = (
@@ -144,7 +150,8 @@ _PROBLEMS = (
         Problem.BROKEN_NODE,
         _STARTS,
         rf"{_FULL}|input/output error|cannot allocate memory|to the docker daemon|loop device"
-        r"|namespaces?\b|cgroup|nvidia-container|device driver|resource temporarily unavail",
+        r"|namespaces?\b|cgroup|nvidia-container|device driver|resource temporarily unavail"
+        r"|unable to find user|unknown userid",
     ),
     (Problem.BROKEN_NODE, (HoldKind.NODE,), r""),
     (Problem.NO_FOLDER, (HoldKind.OUTPUT,), rf"writ\w+ to file.{{0,40}}(?:{_NOT_THERE})"),
@@ -161,6 +168,8 @@ _PROBLEMS = (
     (Problem.NO_PROGRAM, _STARTS, r"\bexec\b.{0,200}(?:no such file|executable file not found)"),
     (Problem.FORBIDDEN, (*_TRANSFERS, HoldKind.PATH), r"errno[ =]13\b"),
     (Problem.FORBIDDEN, (HoldKind.START, HoldKind.PATH), r"permission denied"),
+    (Problem.FORBIDDEN, (HoldKind.CONTAINER,), r"\bexec\b.{0,200}permission denied"),
+    (Problem.LINKED_FOLDER, _TRANSFERS, r"symlinks to directories"),
     (
         Problem.REFUSED,
         _TRANSFERS,
@@ -177,11 +186,11 @@ _PROBLEMS = (
         (*_TRANSFERS, HoldKind.CONTAINER),
         _STATUS.format("429|50[0234]") + r"|time[d ]*out|deadline exceeded|operation expired"
         r"|connection (?:reset|refused|closed|error)|(?:could ?n.t|failed to|unable to) connect"
-        r"|too slow|slow ?transfer|stalled|stopped ?transfer|no progress|no bytes|unexpected EOF"
+        r"|too slow|slow ?transfer|stalled|stopped ?transfer|(?:no|of) progress|no bytes|unexpected EOF"
         r"|not match expected size|verify size|checksum mismatch|broken pipe|unreachable|no route"
         r"|no such host|resolve host|name resolution|too ?many ?requests|rate limit|unavailable"
         r"|bad gateway|internal server error|redirect limit|\bcontact\.|partial file|empty reply"
-        r"|socket error",
+        r"|socket error|x509: certificate|SSL connect error",
     ),
     (Problem.REFUSED, _TRANSFERS, r"(?:token|credential)s?\b"),
 )
@@ -207,8 +216,8 @@ _UNSAID = ("", "reason unspecified", "unspecified", "(unknown)", "undefined")
 
 _NUMBER = r"(?<![\d.])(\d{1,12}(?:\.\d+)?(?:e\+\d\d?)?)"
 _SIZE = rf"\(?{_NUMBER} ?([kmgt])(?:i?b|[a-z]{{3}}bytes)?\b"
-_LIMIT_SIZE = rf"(?:limit|request\w*|allocated disk|allowed)(?: of| is|:)? {_SIZE}"
-_USED_SIZE = rf"(?:usage|used)(?: of| was|:)? {_SIZE}"
+_LIMIT_SIZE = rf"(?:(?:limit|request\w*|allocated disk|allowed)(?: of| is|:)?|>) {_SIZE}"
+_USED_SIZE = rf"(?:(?:usage|used)(?: of| was|:)? |(?=\d+ \w+ resident)){_SIZE}"
 _KB = {"k": 1, "m": 1 << 10, "g": 1 << 20, "t": 1 << 30}
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = rf"{_NUMBER}[ -]?(s(?=ec)|m(?=in)|h(?=ours?|rs?\b|\b)|d(?=ay))"

@@ -82,7 +82,7 @@ HINTS = (
         r"|user namespaces? (?:\w+ ){0,3}(?:disabled|not)|No setuid installation found"
         r"|max_user_namespaces|squashfuse\w* (?:exited|failed)|fuse: device not found"
         r"|Cannot connect to the Docker daemon|[Ff]ailed to set (?:loop flags|mount propagation)"
-        r"|unknown userid|Couldn't determine user account",
+        r"|unknown userid|Couldn't determine user account|mount source \S{1,200} doesn't exist",
         "The node could not start a container.",
         _TELL_THE_ADMINISTRATOR,
         Fault.NODE,
@@ -142,7 +142,7 @@ HINTS = (
         r"|[Tt]oken (?:\w+ ){0,2}(?:expired|not found)|ExpiredToken|40[13] (?:Unauthor|Forbidden)"
         r"|HTTP Error 40[13]|40[13] Client Error|[Cc]redentials? (?:\w+ ){0,2}expired"
         r"|No Kerberos credentials|Ticket expired|Key has expired"
-        r"|failed to (?:find|get) (?:a )?token",
+        r"|failed to (?:find|get) (?:a )?token|find valid credentials",
         "A server refused it, for a token or a proxy that is missing, expired or not entitled.",
         "Renew the token or proxy, and send it with the job (use_oauth_services, x509userproxy).",
     ),

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from condor_hooks.display.wording import duration, local_time
+from condor_hooks.display.wording import local_time
 from condor_hooks.reading import expressions, holds, runs, usage
 from condor_hooks.reading.endings import Outcome
 from condor_hooks.reading.holdkinds import LIMITS, OUT_OF_RESOURCES, POLICIES, HoldKind
@@ -380,7 +379,11 @@ class Explanation:
             told += self._running()
         else:
             told += self._without_a_verdict()
-        told = [*self._restarts(), *self._memory_limit(), *told]
+        if self.died_at_its_memory_limit:
+            told.insert(0, record.about_the_memory_limit(self.use.memory_mb))
+        if starts := self.runs.needless_starts:
+            endings = [label for _, label in self.earlier_runs]
+            told.insert(0, record.about_the_restarts(starts, endings, self._epochs))
         if self.is_held_falsely:
             told.append(
                 "HTCondor held it for memory, but the supervisor guarded its limit and did not "
@@ -392,26 +395,6 @@ class Explanation:
             stale = self.job.text("ChirpExitClass") or ExitClass.UNKNOWN
             told.append(f"The verdict in its ad ({stale}) is from an earlier run, not this one.")
         return told
-
-    def _restarts(self) -> list[str]:
-        if not (starts := self.runs.needless_starts):
-            return []
-        told = f"It has been started {starts:,} times."
-        if labels := Counter(label for _, label in self.earlier_runs):
-            ((label, count),) = labels.most_common(1)
-            told += f" The commonest ending of an earlier run ({count:,} times): {label}."
-        if longest := max((Runs(run).seconds(run.ended) or 0 for run in self._epochs), default=0):
-            told += f" The longest of those runs took {duration(longest)}."
-        return [told]
-
-    def _memory_limit(self) -> list[str]:
-        if not self.died_at_its_memory_limit:
-            return []
-        memory = self.use.memory_mb
-        return [
-            f"It sat at its memory limit, with {memory.used:.0f} of {memory.reserved} MB. A job "
-            "there can crawl or be killed, although cached files count towards the figure too."
-        ]
 
     def _reason(self) -> str:
         """The reason was written when the run ended, so later events can outdate parts of it."""

@@ -31,8 +31,8 @@ _BY_KIND = {
     ),
     HoldKind.RUN_TIME: Words(
         "at its run-time limit",
-        "Another run would meet the same limit. Give it less to do, have it checkpoint, or ask for "
-        "a longer limit in the site's own way, such as +JobFlavour or +MaxRuntime at CERN.",
+        "Another run would meet the same limit. Give it less to do, have it checkpoint, or raise "
+        "the limit where that is possible: in its own policy, or as with +JobFlavour at CERN.",
     ),
     HoldKind.RESTARTS: Words(
         "for starting too often",
@@ -72,6 +72,7 @@ _BY_KIND = {
 _BY_PROBLEM = {
     Problem.MISSING: Words("because its input {file} is missing", "Put {file} in place, and"),
     Problem.NO_FOLDER: Words("because there is no place for {file}", "Create the folder, and"),
+    Problem.LINKED_FOLDER: Words("", "Replace the link to a folder by the folder itself, and"),
     Problem.EXISTS: Words(
         "because {file} already exists",
         "The server does not overwrite {file}: give the output another name, or delete the old "

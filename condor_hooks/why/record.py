@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
+
 from condor_hooks.display.wording import duration
 from condor_hooks.reading.endings import Ending, Outcome
 from condor_hooks.reading.holdkinds import VACATE_CAUSES, HoldKind
 from condor_hooks.reading.holds import Hold
 from condor_hooks.reading.jobad import JobAd, Status
+from condor_hooks.reading.runs import Runs
+from condor_hooks.reading.usage import Amount
 from condor_hooks.verdict.signalnames import fault_meaning, signal_name
 from condor_hooks.why import holdfacts, holdwords
 
@@ -94,6 +99,22 @@ def about_the_hold(job: JobAd, ending: Ending, cause: str = "") -> list[str]:
     if hold.kind == HoldKind.START and holdfacts.has_crlf_script(job, hold.reason):
         return [CRLF]
     return [f"The job {cause} before the hold."] if cause else []
+
+
+def about_the_restarts(starts: int, endings: Sequence[str], epochs: Sequence[JobAd]) -> str:
+    told = f"It has been started {starts:,} times."
+    for ending, count in Counter(endings).most_common(1):
+        told += f" The commonest ending of an earlier run ({count:,} times): {ending}."
+    if longest := max((Runs(run).seconds(run.ended) or 0 for run in epochs), default=0):
+        told += f" The longest of those runs took {duration(longest)}."
+    return told
+
+
+def about_the_memory_limit(memory: Amount) -> str:
+    return (
+        f"It sat at its memory limit, with {memory.used:.0f} of {memory.reserved} MB. A job there "
+        "can crawl or be killed, although cached files count towards the figure too."
+    )
 
 
 def caveat(ending: Ending) -> str:

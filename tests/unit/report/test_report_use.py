@@ -6,8 +6,12 @@ import pytest
 
 from condor_hooks.errors import UserError
 from condor_hooks.reading import shares
+from condor_hooks.reading.sources import QueueAndHistory
+from condor_hooks.report import counting
+from condor_hooks.report.tally import Tally
 from tests.helpers import jobads as ads
 from tests.helpers.jobads import answer, history_text, saved, values
+from tests.unit.report.test_report_endings import StandInSchedd
 
 
 def test_what_was_reserved_and_never_used_comes_largest_first(tmp_path):
@@ -53,6 +57,16 @@ def test_several_cores_give_the_report_that_one_gives(tmp_path, monkeypatch):
     use_two_cores(monkeypatch)
     assert shares.is_a_plain_history(tmp_path / "history.2")
     assert (answer("report", tmp_path), expected["jobs"]) == (expected, 40)
+
+
+def test_a_job_that_leaves_the_queue_counts_once_on_several_cores(tmp_path, monkeypatch):
+    use_two_cores(monkeypatch)
+    history = saved(tmp_path, history_text(*(values(proc=n) for n in range(20))))
+    schedd = StandInSchedd("a", [ads.job(proc=19)])
+    schedd.history_files = lambda knob: [history] * (knob == "HISTORY")
+    tally = Tally()
+    counting.count(QueueAndHistory(schedd), tally)
+    assert tally.runs.total == 20
 
 
 def test_damage_is_noticed_on_several_cores_too(tmp_path, monkeypatch):
