@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from condor_hooks.reading.eventlog import Event, EventType
 from condor_hooks.reading.limits import LARGEST_PART, Damage, too_large
@@ -84,6 +84,19 @@ _TEXTS = frozenset((
 ))  # fmt: skip
 
 
+class Hand(NamedTuple):
+    """One of several readers of a log, among which its jobs are dealt like cards."""
+
+    number: int
+    of: int
+
+    def has(self, cluster: str, proc: str) -> bool:
+        return self.of == 1 or (int(cluster) + int(proc)) % self.of == self.number
+
+
+ALL_JOBS = Hand(0, 1)
+
+
 def _one_line(text: str) -> str:
     return " ".join(map(str.strip, text.strip().split("\n")))
 
@@ -119,25 +132,29 @@ def _event(kind: str, cluster: str, proc: str, time: str | None, body: str) -> E
     return event if time else None
 
 
-def events(chunks: Iterable[str], name: str, damage: Damage) -> Iterator[Event]:
+def events(
+    chunks: Iterable[str], name: str, damage: Damage, hand: Hand = ALL_JOBS
+) -> Iterator[Event]:
     unread = "\n"
     for chunk in chunks:
         unread += chunk
         # The last event may go on in the next chunk.
         _, *parts = _HEADER.split(unread)
         for start in range(0, len(parts) - _PARTS_OF_AN_EVENT, _PARTS_OF_AN_EVENT):
-            if event := _event(*parts[start : start + _PARTS_OF_AN_EVENT]):
+            kind, cluster, proc, time, body = parts[start : start + _PARTS_OF_AN_EVENT]
+            if not hand.has(cluster, proc):
+                continue
+            if event := _event(kind, cluster, proc, time, body):
                 yield event
             else:
-                job = f"{int(parts[start + 1])}.{int(parts[start + 2])}"
-                damage.found(f"{name} has a damaged event of job {job}")
+                damage.found(f"{name} has a damaged event of job {int(cluster)}.{int(proc)}")
         if parts:
             *header, body = parts[-_PARTS_OF_AN_EVENT:]
             unread = "\n{} ({}.{}.0) {} ".format(*(part or "" for part in header)) + body
         if len(unread) > LARGEST_PART:
             raise too_large(name, "an event")
     _, *last = _HEADER.split(unread)
-    if last and (event := _event(*last)):
+    if last and hand.has(*last[1:3]) and (event := _event(*last)):
         yield event
     if not "".join(unread.split(" ")).rstrip().endswith(_END):
         doubt = f"The last event of {name} is cut off, or is still being written."

@@ -54,19 +54,16 @@ class Files:
         files = list({path.resolve(): path for path in files}.values())
         return sorted(files, key=_reading_order) if len(files) > 1 else files
 
-    def _large_histories(self, files: Sequence[Path]) -> list[shares.Stretch]:
-        plain = [path for path in files if path != STDIN and shares.is_a_plain_history(path)]
-        found = [shares.Stretch(path, 0, path.stat().st_size, self._skip_damaged) for path in plain]
-        return found if sum(file.end for file in found) > 2 * shares.SMALLEST_SHARE else []
-
     def all_jobs(
         self, attributes: Sequence[str], set_aside: list[shares.Stretch] | None = None
     ) -> Iterator[JobAd]:
-        """Large histories are added to `set_aside`, if that is given, and are not read."""
+        """Large files are added to `set_aside`, if that is given, and are not read."""
         reader = Reader(attributes, self._skip_damaged)
         files = self._files()
         if set_aside is not None:
-            set_aside += self._large_histories(files)
+            set_aside += (
+                shares.worth_sharing(files, self._skip_damaged) if STDIN not in files else []
+            )
             large = {stretch.path for stretch in set_aside}
             files = [path for path in files if path not in large]
         sizes = [0 if path == STDIN else path.stat().st_size for path in files]

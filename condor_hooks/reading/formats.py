@@ -55,7 +55,13 @@ def is_epoch_history(stream: IO[bytes]) -> bool:
 
 
 class Reader:
-    def __init__(self, attributes: Iterable[str], skip_damaged: bool = False) -> None:
+    def __init__(
+        self,
+        attributes: Iterable[str],
+        skip_damaged: bool = False,
+        hand: eventtext.Hand = eventtext.ALL_JOBS,
+    ) -> None:
+        self._hand = hand
         names = ("ClusterId", "ProcId", *epochs.ATTRIBUTES, *attributes)
         self._wanted = frozenset(name.lower() for name in names)
         self.damage = Damage(skip_damaged)
@@ -90,7 +96,9 @@ class Reader:
         if form == "held":
             return holdlisting.job_ads(map(_as_typed, chunks), name, self.damage)
         if form == "events":
-            return self._logged(eventtext.events(map(_as_typed, chunks), name, self.damage))
+            return self._logged(
+                eventtext.events(map(_as_typed, chunks), name, self.damage, self._hand)
+            )
         parse = structured.json_records if form == "json" else structured.xml_records
         records = parse(chunks, name, self.damage)
         if "EventTypeNumber" in head and "ClusterId" not in head.partition("EventTypeNumber")[0]:

@@ -123,7 +123,8 @@ _POLICY_SUBJECTS = (
     (
         HoldKind.CREDENTIAL,
         r"(?:proxy|token|credential|ticket)s?.{0,40}(?:expir|not avail|missing|invalid|not found)"
-        r"|(?:expired|missing|invalid|no valid|expiration time of) (?:\w+ )?(?:proxy|token|credential)",
+        r"|(?:expired|missing|invalid|no valid|expiration time of) (?:\w+ )?"
+        r"(?:proxy|token|credential)",
     ),
 )
 _TOO_LITTLE = (
@@ -186,7 +187,8 @@ _PROBLEMS = (
         (*_TRANSFERS, HoldKind.CONTAINER),
         _STATUS.format("429|50[0234]") + r"|time[d ]*out|deadline exceeded|operation expired"
         r"|connection (?:reset|refused|closed|error)|(?:could ?n.t|failed to|unable to) connect"
-        r"|too slow|slow ?transfer|stalled|stopped ?transfer|(?:no|of) progress|no bytes|unexpected EOF"
+        r"|too slow|slow ?transfer|stalled|stopped ?transfer|(?:no|of) progress|no bytes"
+        r"|unexpected EOF"
         r"|not match expected size|verify size|checksum mismatch|broken pipe|unreachable|no route"
         r"|no such host|resolve host|name resolution|too ?many ?requests|rate limit|unavailable"
         r"|bad gateway|internal server error|redirect limit|\bcontact\.|partial file|empty reply"

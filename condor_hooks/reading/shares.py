@@ -1,4 +1,4 @@
-"""Plain history files, cut into shares that can be read at the same time."""
+"""Plain history files and event logs, cut into shares that can be read at the same time."""
 
 from __future__ import annotations
 
@@ -7,12 +7,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from condor_hooks.reading.eventtext import ALL_JOBS, Hand
 from condor_hooks.reading.formats import Reader
 from condor_hooks.reading.jobad import JobAd, printable
 from condor_hooks.reading.limits import LARGEST_PART
 
 # Reading this much takes longer than starting a process and merging its counts.
 SMALLEST_SHARE = 16 << 20
+_LARGEST_SHARE = 256 << 20
+# More shares than cores keep all of them busy to the end, and move the progress bar.
+_SHARES_OF_A_CORE = 4
 
 _HEAD = 1 << 16
 _BANNER = b"*** "
@@ -27,20 +31,41 @@ class Stretch(NamedTuple):
     skip_damaged: bool
     # These are the GlobalJobIds of jobs that were also in the queue.
     left_out: frozenset[str] = frozenset()
+    # A job's events lie all over a log. So each reader takes the whole file, and some of its jobs.
+    is_a_log: bool = False
+    hand: Hand = ALL_JOBS
 
 
-def is_a_plain_history(path: Path) -> bool:
-    """Its ads end in banners, and none depends on another, as those of an epoch history do."""
+def _head(path: Path) -> bytes:
     if not path.is_file():
-        return False
+        return b""
     with open(path, "rb") as file:
-        head = file.read(_HEAD)
+        return file.read(_HEAD)
+
+
+def _is_a_plain_history(head: bytes) -> bool:
+    """Its ads end in banners, and none depends on another, as those of an epoch history do."""
     is_of_epochs = b"RunInstanceId" in head or b"EpochWriteDate" in head
     return b"\n*** Offset = " in head and b"\0" not in head and not is_of_epochs
 
 
-def cut(files: Sequence[Stretch], size: int) -> list[list[Stretch]]:
-    """Gives shares of that many bytes, in the order of the files."""
+def worth_sharing(paths: Sequence[Path], skip_damaged: bool) -> list[Stretch]:
+    """A log is shared only if it is alone, since a job that is in two logs must count once."""
+    is_a_log = len(paths) == 1 and _head(paths[0]).startswith(b"000 (")
+    files = [
+        Stretch(path, 0, path.stat().st_size, skip_damaged, is_a_log=is_a_log)
+        for path in paths
+        if is_a_log or _is_a_plain_history(_head(path))
+    ]
+    return files if sum(file.end for file in files) > SMALLEST_SHARE else []
+
+
+def cut(files: Sequence[Stretch], cores: int) -> list[list[Stretch]]:
+    total = sum(file.end for file in files)
+    if files[0].is_a_log:
+        hands = min(cores, total // SMALLEST_SHARE + 1)
+        return [[files[0]._replace(hand=Hand(number, hands))] for number in range(hands)]
+    size = min(max(total // (cores * _SHARES_OF_A_CORE) + 1, SMALLEST_SHARE), _LARGEST_SHARE)
     shares: list[list[Stretch]] = []
     room = 0
     for file in files:

@@ -1,4 +1,4 @@
-"""Counts a source's jobs, on every core where its history files are large."""
+"""Counts a source's jobs, on every core where its files are large."""
 
 from __future__ import annotations
 
@@ -19,10 +19,6 @@ from condor_hooks.reading.shares import Stretch
 from condor_hooks.reading.sources import QueueAndHistory
 from condor_hooks.report.tally import ATTRIBUTES, Tally
 
-# More shares than cores keep all of them busy to the end, and move the progress bar.
-_SHARES_OF_A_CORE = 4
-_LARGEST_SHARE = 256 << 20
-
 # A worker inherits this by the fork, with what the epoch ads have told of each job.
 _parents_tally = Tally()
 
@@ -35,7 +31,7 @@ def _start_worker(tally: Tally) -> None:
 
 def _count_share(share: Sequence[Stretch]) -> tuple[Tally, Damage]:
     tally = _parents_tally.branch()
-    reader = Reader(ATTRIBUTES, share[0].skip_damaged)
+    reader = Reader(ATTRIBUTES, share[0].skip_damaged, share[0].hand)
     for stretch in share:
         tally.add(shares.ads_in(stretch, reader))
     return tally, reader.damage
@@ -43,8 +39,7 @@ def _count_share(share: Sequence[Stretch]) -> tuple[Tally, Damage]:
 
 def _count_at_once(files: Sequence[Stretch], tally: Tally, cores: int) -> list[str]:
     """Returns the notes on damage."""
-    size = sum(file.end for file in files) // (cores * _SHARES_OF_A_CORE) + 1
-    work = shares.cut(files, min(max(size, shares.SMALLEST_SHARE), _LARGEST_SHARE))
+    work = shares.cut(files, cores)
     damage = Damage()
     fork = multiprocessing.get_context("fork")
     with ProcessPoolExecutor(min(cores, len(work)), fork, _start_worker, (tally,)) as pool:
@@ -68,6 +63,6 @@ def count(source: Files | QueueAndHistory, tally: Tally) -> None:
             source.notes += _count_at_once(set_aside, tally, cores)
         except BrokenProcessPool:
             raise UserError(
-                "a process that read the history was killed; try one core, under `taskset -c 0`"
+                "a process that read the jobs was killed; try one core, under `taskset -c 0`"
             ) from None
     tally.finish()

@@ -55,8 +55,18 @@ def test_several_cores_give_the_report_that_one_gives(tmp_path, monkeypatch):
     saved(tmp_path, history_text(*jobs[7:38]), name="history.2")
     expected = answer("report", tmp_path)
     use_two_cores(monkeypatch)
-    assert shares.is_a_plain_history(tmp_path / "history.2")
+    assert shares.worth_sharing([tmp_path / "history.2"], False)
     assert (answer("report", tmp_path), expected["jobs"]) == (expected, 40)
+
+
+def test_a_log_is_counted_alike_on_several_cores(tmp_path, monkeypatch):
+    ids = [f"{100 + n // 3}.00{n % 3}" for n in range(9)]
+    events = [*(ads.submitted(job=n) for n in ids), *(ads.executing(job=n) for n in ids)]
+    log = saved(tmp_path, *events, *(ads.terminated(job=n) for n in ids))
+    expected = answer("report", log)
+    use_two_cores(monkeypatch)
+    assert len(shares.cut(shares.worth_sharing([log], False), 2)) == 2
+    assert (answer("report", log), expected["jobs"]) == (expected, 9)
 
 
 def test_a_job_that_leaves_the_queue_counts_once_on_several_cores(tmp_path, monkeypatch):
