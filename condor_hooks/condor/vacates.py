@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from condor_hooks.condor.ads import Ad
+
+# A vacate with this subcode or a lower one requeues the job, whatever its code.
+REQUEUE_SUBCODE = -1000
+CHECKPOINT = 1025
 
 # Where HTCondor chose to end the run, as against losing it. The name counts in NumVacatesByReason.
 DELIBERATE = {
@@ -24,20 +26,14 @@ DELIBERATE = {
     1023: "JobRemoved",
     1025: "SuccessfulCheckpoint",
 }
-# A vacate with this subcode or a lower one requeues the job, whatever its code.
-REQUEUE_SUBCODE = -1000
-CHECKPOINT = 1025
-
-
-def _count(job: Ad, names: Iterable[str]) -> int:
-    counts = Ad(job.expression("NumVacatesByReason").strip("[]").replace(";", "\n"))
-    return sum(counts.integer(name) or 0 for name in names)
 
 
 def checkpoint_count(job: Ad) -> int:
-    return _count(job, [DELIBERATE[CHECKPOINT]])
+    counts = Ad(job.expression("NumVacatesByReason").strip("[]").replace(";", "\n"))
+    return counts.integer(DELIBERATE[CHECKPOINT]) or 0
 
 
 def deliberate_count(job: Ad) -> int:
     """Over all of the job's runs so far; 0 where the schedd is too old to count them."""
-    return _count(job, DELIBERATE.values())
+    counts = Ad(job.expression("NumVacatesByReason").strip("[]").replace(";", "\n"))
+    return sum(counts.integer(name) or 0 for name in DELIBERATE.values())

@@ -129,8 +129,10 @@ class Commands:
         return line if len(line) <= _LONGEST_QUOTE else ""
 
     def _submit(self, file: str, ids: JobIds, setting: str) -> str:
-        settings = filter(None, [setting, *self._skipping(ids)])
-        appended = [word for line in settings for word in ("-append", line)]
+        skipping = self._skipping(ids)
+        appended = [word for line in (setting, *skipping) if line for word in ("-append", line)]
+        # Where a site has file checks on, they would empty the output of the skipped jobs.
+        appended += ["-disable"] * len(skipping)
         command = shlex.join(["condor_submit", *self.schedd, *appended, as_an_operand(file)])
         folder = self._example.text("Iwd")
         # Under initialdir the file is not in Iwd, and the ad does not say where it is.

@@ -51,7 +51,7 @@ class _Advisor:
             return Fix(f"{advice} submit it again:", command)
         change = f", with `{setting}`" if setting else ""
         skip = self._commands.line_that_skips_the_rest
-        others = f" The line `{skip}` skips the cluster's other jobs." if skip else ""
+        others = f" With `{skip}` and `-disable`, the other jobs are left alone." if skip else ""
         return Fix(f"{advice} submit it again as you did before{change}.{others}")
 
     def _raise(self, advice: str, attribute: str, submit_command: str, value: int) -> Fix:

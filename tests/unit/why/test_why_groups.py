@@ -40,8 +40,8 @@ def test_only_the_failed_jobs_of_a_cluster_run_again(tmp_path):
     (tmp_path / "job.sub").touch()
     where = {"TotalSubmitProcs": 12, "Iwd": str(tmp_path)}
     (group,) = group_alike(Explanation(job(ads.NODE_OOM, proc=n, **where)) for n in (0, 3, 9))
-    cd, folder, _, _, _, line, file = shlex.split(group.fix.command)
-    assert (cd, folder, file) == ("cd", str(tmp_path), "job.sub")
+    cd, folder, _, _, _, line, keep_output, file = shlex.split(group.fix.command)
+    assert (cd, folder, keep_output, file) == ("cd", str(tmp_path), "-disable", "job.sub")
     skipped = classad2.ExprTree(htcondor2.Submit(line)["noop_job"])
     assert [n for n in range(12) if not skipped.eval(classad2.ClassAd({"ProcId": n}))] == [0, 3, 9]
 
