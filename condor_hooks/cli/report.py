@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import sys
 import time
 from pathlib import Path
 
@@ -75,23 +74,25 @@ def command(
         )
     # `condor-hooks --help` loads this module, also without the extra that these imports need.
     from condor_hooks.reading import sources
-    from condor_hooks.report import jsonview, summary, tally, view
+    from condor_hooks.report import counting, jsonview, summary, tally, view
 
     if page:
         from condor_hooks.report.page import render
 
         _check_page(page)
     everywhere = sources.open_all_schedds(pool) if is_global else None
-    source = everywhere or sources.open_source(files, name, pool, skip_damaged)
     counts = tally.Tally(earliest, names_schedds=is_global)
-    counts.count(source.all_jobs(tally.ATTRIBUTES))
+    source = everywhere or sources.open_source(files, name, pool, skip_damaged)
+    if isinstance(source, sources.AllSchedds):
+        counts.count(source.all_jobs(tally.ATTRIBUTES))
+    else:
+        counting.count(source, counts)
     result = summary.Summary(counts, source.title, source.notes, top)
     if page:
         page.write_text(render(result), encoding="utf-8")
         click.echo(f"Wrote {click.format_filename(page)}", err=as_json)
     if as_json:
         unanswered = everywhere.unanswered if everywhere else []
-        json.dump(jsonview.as_json(result, unanswered), sys.stdout, indent=2)
-        click.echo()
+        click.echo(json.dumps(jsonview.as_json(result, unanswered), indent=2))
     elif not page:
         view.show(result)

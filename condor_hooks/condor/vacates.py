@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from condor_hooks.condor.ads import Ad
 
+# A vacate with this subcode or a lower one requeues the job, whatever its code.
+REQUEUE_SUBCODE = -1000
+CHECKPOINT = 1025
+
 # Where HTCondor chose to end the run, as against losing it. The name counts in NumVacatesByReason.
 DELIBERATE = {
     21: "StartdHeldJob",
@@ -23,6 +27,11 @@ DELIBERATE = {
     1023: "JobRemoved",
     1025: "SuccessfulCheckpoint",
 }
+
+
+def checkpoint_count(job: Ad) -> int:
+    counts = Ad(job.expression("NumVacatesByReason").strip("[]").replace(";", "\n"))
+    return counts.integer(DELIBERATE[CHECKPOINT]) or 0
 
 
 def deliberate_count(job: Ad) -> int:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import IO, Any
 
-from condor_hooks.reading import epochs, eventlog, structured
-from condor_hooks.reading.jobad import JobAd
+from condor_hooks.reading import epochs, eventlog, eventtext, holdlisting, structured
+from condor_hooks.reading.jobad import JobAd, without_colour
 from condor_hooks.reading.limits import CHUNK, Damage, NoJobs, whole_lines
 from condor_hooks.reading.longform import LongFormReader
 
@@ -28,6 +28,7 @@ _FIRST_RECORD = re.compile(
     r"^[ \t]*(?:(?P<events>\d{3} \(\d+\.-?\d+\.-?\d+\) )"
     r"|(?P<json>\[?\s*\{\s*\"|\[\s*\]\s*\Z|\[\s*\[)"
     r"|(?P<xml><\?xml|<classads>|<c>)"
+    rf"|(?P<held>{holdlisting.HEADING}|{holdlisting.ROW_START})"
     r"|(?P<long>\w+[ \t]*=))",
     re.M,
 )
@@ -40,6 +41,11 @@ def _as_text(stream: IO[bytes]) -> IO[str]:
     return io.TextIOWrapper(unpack(data) if unpack else data, "utf-8-sig", errors="replace")
 
 
+def _as_typed(text: str) -> str:
+    """Logs and listings get pasted from terminals and from web pages."""
+    return without_colour(text).replace("\N{NO-BREAK SPACE}", " ")
+
+
 def is_epoch_history(stream: IO[bytes]) -> bool:
     try:
         head = _as_text(stream).read(_HEAD)
@@ -49,7 +55,13 @@ def is_epoch_history(stream: IO[bytes]) -> bool:
 
 
 class Reader:
-    def __init__(self, attributes: Iterable[str], skip_damaged: bool = False) -> None:
+    def __init__(
+        self,
+        attributes: Iterable[str],
+        skip_damaged: bool = False,
+        hand: eventtext.Hand = eventtext.ALL_JOBS,
+    ) -> None:
+        self._hand = hand
         names = ("ClusterId", "ProcId", *epochs.ATTRIBUTES, *attributes)
         self._wanted = frozenset(name.lower() for name in names)
         self.damage = Damage(skip_damaged)
@@ -75,12 +87,18 @@ class Reader:
             raise NoJobs(name)
         form = first.lastgroup if first else "long"
         rest = whole_lines(text, name)
-        start = head[first.start() if first and form != "long" else 0 :] + next(rest, "")
+        start = head[first.start() if first and form not in ("long", "held") else 0 :] + next(
+            rest, ""
+        )
         chunks = chain([start], rest)
         if form == "long":
             return epochs.settled(self._long_form.ads(chunks, name))
+        if form == "held":
+            return holdlisting.job_ads(map(_as_typed, chunks), name, self.damage)
         if form == "events":
-            return self._logged(eventlog.text_events(chunks, name, self.damage))
+            return self._logged(
+                eventtext.events(map(_as_typed, chunks), name, self.damage, self._hand)
+            )
         parse = structured.json_records if form == "json" else structured.xml_records
         records = parse(chunks, name, self.damage)
         if "EventTypeNumber" in head and "ClusterId" not in head.partition("EventTypeNumber")[0]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
@@ -37,17 +38,23 @@ def printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
 
 
+def without_colour(text: str) -> str:
+    return re.sub(r"\x1b\[[0-9;]*[mK]", "", text)
+
+
 def as_expression(value: object) -> str:
     """Writes a value as `condor_q -long` does."""
+    if type(value) in (int, float):
+        return str(value)
     if isinstance(value, str):
         return '"' + value.replace('"', '\\"') + '"'
+    if value is None or isinstance(value, bool):
+        return "undefined" if value is None else str(value).lower()
     if isinstance(value, Mapping):
         return f"[ {'; '.join(f'{name} = {as_expression(v)}' for name, v in value.items())} ]"
     if isinstance(value, list):
         return f"{{ {','.join(map(as_expression, value))} }}"
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "undefined" if value is None else str(value)
+    return str(value)
 
 
 class JobAd(Ad):
@@ -57,13 +64,16 @@ class JobAd(Ad):
     is_epoch = False
     # This is the path of the file that the ad came from, if it came from one.
     origin = ""
+    # A row of `condor_q -hold` tells of the hold, and nothing of the job's runs.
+    is_listed = False
 
     def __init__(self, expressions: dict[str, str]) -> None:
         """The keys are in lower case, and the values have no space around them."""
         self.expressions = expressions
 
     def set(self, **values: object) -> None:
-        self.expressions.update({name.lower(): as_expression(v) for name, v in values.items()})
+        for name, value in values.items():
+            self.expressions[name.lower()] = as_expression(value)
 
     def drop(self, names: Iterable[str]) -> None:
         for name in names:
@@ -83,6 +93,13 @@ class JobAd(Ad):
         if digits and digits.isdecimal() and len(digits) <= _MOST_DIGITS:
             return int(digits)
         return None
+
+    def real(self, name: str) -> float | None:
+        try:
+            value = float(self.expressions.get(name.lower(), "nan"))
+        except ValueError:
+            return None
+        return value if abs(value) < 10**_MOST_DIGITS else None
 
     def flag(self, name: str) -> bool:
         return self.expressions.get(name.lower(), "").lower() == "true"
@@ -120,6 +137,12 @@ class JobAd(Ad):
     def is_dagman(self) -> bool:
         is_local = self.integer("JobUniverse") == SCHEDULER_UNIVERSE
         return is_local and self.text("Cmd").endswith("condor_dagman")
+
+    @property
+    def is_a_trial(self) -> bool:
+        """`condor-hooks check --jobs` submits these. Its first releases gave a string here."""
+        mark = self.expressions.get("condorhookstrial", "")
+        return mark.lower() == "true" or mark.startswith('"')
 
     @property
     def owner(self) -> str:
