@@ -12,7 +12,6 @@ from condor_hooks.condor.ads import Value
 from condor_hooks.verdict.decide import Verdict
 from condor_hooks.verdict.reasons import lost_list, name_list
 from condor_hooks.verdict.troubles import IDLE, STALLED
-from condor_hooks.verdict.words import Action
 
 
 class Role(Enum):
@@ -77,7 +76,7 @@ CAUSE = _row("ChirpExitCause", str, lambda v: v.cause, _ESSENTIAL)
 REASON = _row("ChirpExitReason", str, lambda v: v.reason, _ESSENTIAL)
 VERIFIED = _row("ChirpExitVerified", bool, lambda v: v.is_verified, _ESSENTIAL)
 HISTORY = _row("ChirpExitHistory", str, lambda v: v.history, _ESSENTIAL)
-ACCOUNT = _row("ChirpExitAccount", str, lambda v: None if v.action is Action.NONE else v.account)
+ACCOUNT = _row("ChirpExitAccount", str, lambda v: None if v.account == v.reason else v.account)
 NEXT_STEP = _row("ChirpExitNextStep", str, lambda v: v.next_step.value)
 ACTION = _row("ChirpExitAction", str, lambda v: v.action.value)
 HOLD_SUBCODE = _row("ChirpHoldSubCode", int, lambda v: v.hold_subcode)
@@ -126,6 +125,9 @@ AVOID_UNTIL = _row("ChirpAvoidNodesUntil", int)
 # Policy acts on this attribute and must then find the others in place, so it is always sent last.
 RUN = _row("ChirpExitRun", int, role=_ESSENTIAL)
 # fmt: on
+
+# Since when a running job has been in each kind of trouble, and on what.
+OF_TROUBLES = {STALLED: (STALLED_SINCE, STALLED_ON), IDLE: (IDLE_SINCE, IDLE_ON)}
 
 
 def of_verdict(verdict: Verdict) -> dict[str, Value]:

@@ -10,13 +10,13 @@ from condor_hooks.reading import holds
 from condor_hooks.reading.holdkinds import HoldKind
 from condor_hooks.reading.holds import Hold
 from condor_hooks.reading.jobad import JobAd, Status
+from condor_hooks.verdict.signalnames import SHELL_SIGNAL_BASE
 
 ATTRIBUTES = (
     *holds.ATTRIBUTES,
     "ExitCode", "ExitSignal", "ExitBySignal", "ToE", "JobCurrentStartTransferOutputDate",
 )  # fmt: skip
 
-_SHELL_SIGNAL_BASE = 128
 _LAST_ORDINARY_SIGNAL = 31
 _AFTER_AN_EXIT = (HoldKind.OUTPUT, HoldKind.JOB_POLICY, HoldKind.SITE_POLICY)
 _TICKET_TIME = re.compile(r"\bWhen = (\d{1,12})\b")
@@ -51,7 +51,7 @@ class Ending:
     @property
     def signal_behind_a_shell(self) -> int | None:
         """A shell exits with 128+N when its last command died of signal N."""
-        number = (self.exit_code or 0) - _SHELL_SIGNAL_BASE
+        number = (self.exit_code or 0) - SHELL_SIGNAL_BASE
         return number if 0 < number <= _LAST_ORDINARY_SIGNAL else None
 
 
@@ -89,14 +89,15 @@ def _of_exit(code: int | None, signal: int | None) -> Ending:
     return Ending(Outcome.FAILED, code) if code else SUCCESS
 
 
-def ending_of(job: JobAd) -> Ending:
+def ending_of(job: JobAd, was_stopped: bool = False) -> Ending:
     status = job.status
     if status == Status.COMPLETED:
         return _of_exit(*_exit_status(job))
     if job.is_running:
         return UNRECORDED
     hold = holds.final_hold(job)
-    code, signal = _exit_status(job) if _program_ended(job, hold) else (None, None)
+    has_ended = not was_stopped and _program_ended(job, hold)
+    code, signal = _exit_status(job) if has_ended else (None, None)
     if hold:
         return Ending(Outcome.HELD, code, signal, hold)
     if status == Status.REMOVED:

@@ -10,6 +10,7 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import Any
 
+from condor_hooks.agreements import attributes
 from condor_hooks.condor import vacates
 from condor_hooks.reading.jobad import JobAd, Status, as_expression, printable
 
@@ -40,7 +41,9 @@ POST_SCRIPT_FAILURE = "DAGPostScriptFailure"
 # The text format has words for these, and the others have numbers.
 _INPUT_STARTED, _OUTPUT_STARTED = ("input", 2), ("output", 5)
 _SHADOW_EXCEPTION_CODE, _RECONNECT_FAILED_CODE = 1002, 1008
-_RUN_MARKERS = ("chirpexitrun", "chirpguardedrun", "chirpsupervisedrun")
+_RUN_MARKERS = tuple(
+    name.lower() for name in (attributes.RUN, attributes.GUARDED_RUN, attributes.SUPERVISED_RUN)
+)
 _OF_ONE_RUN = (
     *_RUN_MARKERS,
     "ExitCode", "ExitSignal", "ExitBySignal", "ToE", "MemoryUsage", "RemoteHost", "LastVacateTime",
@@ -251,8 +254,8 @@ class _Job:
         text = str(event.get("Info", "")).strip()
         if verdict := _VERDICT.fullmatch(text):
             # A DAG's log has this event, and none of the attribute updates.
-            self.ad.set(ChirpExitClass=verdict[1], ChirpExitReason=verdict[2])
-            self._update("ChirpExitRun", "")
+            self.ad.set(**{attributes.CLASS: verdict[1], attributes.REASON: verdict[2]})
+            self._update(attributes.RUN, "")
 
     def attribute_update(self, event: Event) -> None:
         if (name := str(event.get("Attribute"))).startswith("Chirp"):
@@ -262,10 +265,10 @@ class _Job:
         """The supervisor names a run by the shadow's start, which the log does not record. The log
         shows by its order which run an update belongs to, and it lists the earlier runs itself."""
         started = self._started
-        self.ad.set(ChirpSupervisedRun=started)
+        self.ad.set(**{attributes.SUPERVISED_RUN: started})
         if name.lower() in _RUN_MARKERS:
             self.ad.set(**{name: None if expression == "undefined" else started})
-        elif name != "ChirpExitHistory":
+        elif name != attributes.HISTORY:
             self.ad.expressions[name.lower()] = expression
 
 

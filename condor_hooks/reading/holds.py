@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from condor_hooks.agreements import attributes
 from condor_hooks.condor import vacates
 from condor_hooks.reading import prose
 from condor_hooks.reading.holdkinds import (
@@ -18,7 +19,7 @@ from condor_hooks.reading.jobad import JobAd, Status
 ATTRIBUTES = (
     "HoldReason", "HoldReasonCode", "HoldReasonSubCode", "LastJobStatus",
     "LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode",
-    "VacateReason", "VacateReasonCode", "VacateReasonSubCode", "RemoveReason", "ChirpExitReason",
+    "VacateReason", "VacateReasonCode", "VacateReasonSubCode", "RemoveReason", attributes.REASON,
 )  # fmt: skip
 
 
@@ -65,7 +66,7 @@ def _hold(job: JobAd, prefix: str) -> Hold | None:
     code, reason = job.integer(f"{prefix}ReasonCode"), job.text(f"{prefix}Reason")
     if not code and not reason:
         return None
-    ours = job.text("ChirpExitReason") if code == STARTD_HELD_JOB else ""
+    ours = job.text(attributes.REASON) if code == STARTD_HELD_JOB else ""
     subcode = int(job.real(f"{prefix}ReasonSubCode") or 0)
     return Hold(code or 0, subcode, reason, bool(ours) and ours in reason)
 

@@ -66,6 +66,8 @@ class JobAd(Ad):
     origin = ""
     # A row of `condor_q -hold` tells of the hold, and nothing of the job's runs.
     is_listed = False
+    # The startd of a running job has just given this ad of its slot.
+    slot: JobAd | None = None
 
     def __init__(self, expressions: dict[str, str]) -> None:
         """The keys are in lower case, and the values have no space around them."""
@@ -140,9 +142,8 @@ class JobAd(Ad):
 
     @property
     def is_a_trial(self) -> bool:
-        """`condor-hooks check --jobs` submits these. Its first releases gave a string here."""
-        mark = self.expressions.get("condorhookstrial", "")
-        return mark.lower() == "true" or mark.startswith('"')
+        """`condor-hooks check --jobs` submits these. The mark is the kind of trial."""
+        return "condorhookstrial" in self.expressions
 
     @property
     def owner(self) -> str:

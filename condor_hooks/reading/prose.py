@@ -1,6 +1,7 @@
 """Reads the words with which HTCondor, its plugins and sites hold, remove and vacate jobs.
 
-This is the one module that has patterns over those texts. The patterns ignore letter case.
+This is the one module that has patterns over those texts, and over our own where an event log or
+an earlier release's ad has nothing else. The patterns for others' texts ignore letter case.
 """
 
 from __future__ import annotations
@@ -11,7 +12,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from condor_hooks.reading.holdkinds import LIMITS, POLICIES, HoldKind
+from condor_hooks.verdict.causes import ADVICE
 from condor_hooks.verdict.hints import Fault
+from condor_hooks.verdict.words import NextStep
 
 
 class Problem(str, Enum):
@@ -227,6 +230,19 @@ _CLOCK = r"duration of +(?:(\d{1,5})\+)?(?:(\d{1,2}):)?(\d{1,2}):(\d\d)\b"
 # Fermilab writes "Memory/limit 2100/2000", in the units of the job's attributes.
 _USED_AND_LIMIT = rf"/limit {_NUMBER}/{_NUMBER}"
 
+_SENTENCE_END = re.compile(r"(?<=\.) +(?=[A-Z])")
+# The first row that fits a sentence wins.
+_OUR_ADVICE = (
+    (NextStep.AWAIT_RETRY, r"It runs again by itself, with (\d{1,15}) MB"),
+    (NextStep.LESS_MEMORY, r"It stays held, since no slot in the pool has (\d{1,15}) MB"),
+    (NextStep.MORE_MEMORY, r"It stays held|Raise RequestMemory|Ask for (?:\d+ MB|more memory)"),
+    (NextStep.MORE_DISK, r".*: raise request_disk"),
+    (NextStep.TELL_ADMINISTRATOR, r".*: tell the node's administrator"),
+    *((step, re.escape(advice[:-1])) for step, advice in ADVICE.items() if advice),
+)
+_PEER = re.compile(r"(?:a reply from|room to send to) ([\d.]{7,15}:\d+|\[[\da-f:]+\]:\d+)")
+_LOST = re.compile(r"(?:^|; )([^;]+?) \((SIG\w+|signal \d+)")
+
 
 def _search(pattern: str, text: str) -> re.Match[str] | None:
     return re.search(pattern, text, re.I)
@@ -320,3 +336,29 @@ def duration_limit_in(reason: str) -> str:
 def slot_in(reason: str) -> str:
     slot = _SLOT.search(reason)
     return slot[0] if slot else ""
+
+
+def our_reason(reason: str) -> tuple[str, NextStep | None, int | None]:
+    """Parts ChirpExitReason into its account, its next step and the size that the step names."""
+    account, step, mb = [], None, None
+    for sentence in _SENTENCE_END.split(reason.replace("exited by itself", "exited")):
+        found = ((one, re.match(pattern, sentence)) for one, pattern in _OUR_ADVICE)
+        advised, match = next(((one, match) for one, match in found if match), (None, None))
+        if match is None or sentence.startswith("That is"):
+            account.append(sentence)
+        if match:
+            step, mb = advised, int(match[1]) if match.groups() else None
+    return " ".join(account) or reason, step, mb
+
+
+def peers_in(idle_on: str) -> set[str]:
+    return set(_PEER.findall(idle_on))
+
+
+def lost_in(lost: str) -> list[tuple[str, str]]:
+    """Gives the name and the signal of each process in ChirpLost."""
+    return _LOST.findall(lost)
+
+
+def names_windows_line_ends(reason: str) -> bool:
+    return "Windows line end" in reason

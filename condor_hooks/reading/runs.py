@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import calendar
 import re
+import time
 from dataclasses import dataclass
 from enum import Enum
 
+from condor_hooks.agreements import attributes
+from condor_hooks.agreements.runs import class_without_verdict
 from condor_hooks.condor import vacates
 from condor_hooks.display.wording import utc_stamp
 from condor_hooks.reading import endings
-from condor_hooks.reading.jobad import JobAd
+from condor_hooks.reading.jobad import JobAd, Status
 from condor_hooks.verdict import history
+from condor_hooks.verdict.troubles import Trouble
 from condor_hooks.verdict.words import ExitClass
 
 ATTRIBUTES = (
@@ -19,12 +23,19 @@ ATTRIBUTES = (
     "ClusterId", "ProcId", "Owner", "User", "JobStatus", "JobUniverse", "Cmd",
     "RemoteHost", "LastRemoteHost", "JobCurrentStartDate", "JobCurrentStartExecutingDate",
     "CompletionDate", "LastVacateTime", "EnteredCurrentStatus", "CondorHooksTrial",
-    "NumJobStarts", "NumShadowExceptions", "NumVacatesByReason",
-    "ChirpExitClass", "ChirpExitRun", "ChirpSupervisedRun", "ChirpGuardedRun", "ChirpExitHistory",
+    "NumJobStarts", "NumShadowExceptions", "NumVacatesByReason", "NumHoldsByReason",
+    attributes.CLASS, attributes.RUN, attributes.SUPERVISED_RUN, attributes.GUARDED_RUN,
+    attributes.HISTORY, attributes.EARLIER_STARTS, attributes.EARLIER_VACATES,
+    *(name for names in attributes.OF_TROUBLES.values() for name in names),
 )  # fmt: skip
 
 # A job that has started this often is taken to be going round in circles.
 MANY_STARTS = 5
+# This constraint finds the running jobs that have news.
+IS_IN_TROUBLE = " || ".join(
+    [f"{since} > 0" for since, _ in attributes.OF_TROUBLES.values()]
+    + [f"{attributes.LOST_COUNT} > 0", f"{attributes.OOM_KILLS} > 0"]
+)
 
 _CLASSES = {name.value: name for name in ExitClass}
 _STAMP = re.compile(
@@ -66,16 +77,20 @@ class Runs:
         self.earlier: list[EarlierRun] = []
         node = self._read_history()
         self.node = node or job.node
-        judged_run = job.time("ChirpExitRun")
+        judged_run = job.time(attributes.RUN)
         is_judged = started is not None and judged_run == started
         self.has_stale_verdict = judged_run is not None and not is_judged
         self.is_supervised = is_judged or bool(node) or self._has_a_start_report()
         # The class is that of the last run, if that run was supervised and has ended.
         self.standing, self.exit_class = self._standing(is_judged)
+        # HTCondor leaves an exit code of 0 in the ad of a job that it has killed.
+        was_stopped = self.exit_class == ExitClass.EVICTED and job.status != Status.COMPLETED
+        if was_stopped and self.ending.exit_code == 0:
+            self.ending = endings.ending_of(job, was_stopped=True)
 
     def _read_history(self) -> str:
         """Collects the earlier runs, and returns the node of the last run's own entry."""
-        entries = self._job.text("ChirpExitHistory")
+        entries = self._job.text(attributes.HISTORY)
         if not entries:
             return ""
         last_stamp = utc_stamp(self.started) if self.started else ""
@@ -91,20 +106,23 @@ class Runs:
         return last_node
 
     def _has_a_start_report(self) -> bool:
-        reports = (self._job.time("ChirpSupervisedRun"), self._job.time("ChirpGuardedRun"))
+        reports = (
+            self._job.time(attributes.SUPERVISED_RUN),
+            self._job.time(attributes.GUARDED_RUN),
+        )
         return self.started is not None and self.started in reports
 
     def _standing(self, is_judged: bool) -> tuple[Standing, str | None]:
         job = self._job
         if is_judged:
-            return Standing.JUDGED, _CLASSES.get(job.text("ChirpExitClass"), ExitClass.UNKNOWN)
+            return Standing.JUDGED, _CLASSES.get(job.text(attributes.CLASS), ExitClass.UNKNOWN)
         if job.is_running:
             return Standing.RUNNING, None
         if not self.is_supervised:
             has_run = self.started or self.earlier or job.is_listed
             return Standing.UNSUPERVISED if has_run else Standing.NEVER_RAN, None
-        if job.integer("VacateReasonCode") in vacates.DELIBERATE:
-            return Standing.STOPPED, ExitClass.EVICTED
+        if (exit_class := class_without_verdict(job)) is not ExitClass.UNKNOWN:
+            return Standing.STOPPED, exit_class
         # A memory hold without a verdict means that the kernel killed the supervisor too.
         if self.ending.hold and not self.ending.hold.is_for_an_oom:
             return Standing.DROPPED, None
@@ -114,6 +132,16 @@ class Runs:
     def is_current(self) -> bool:
         """Tells whether the supervisor's figures in the ad are those of the last run."""
         return self.is_supervised and not self.has_stale_verdict
+
+    @property
+    def troubles(self) -> dict[str, Trouble]:
+        """Those that the last run is in, or ended in."""
+        job, found = self._job, {}
+        for kind, (since, detail) in attributes.OF_TROUBLES.items():
+            if self.started and (began := job.time(since) or 0) >= self.started:
+                until = time.time() if job.is_running else job.ended or began
+                found[kind] = Trouble(kind, began, max(began, until), job.text(detail))
+        return found
 
     @property
     def needless_starts(self) -> int:

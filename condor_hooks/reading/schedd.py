@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ _ROTATED = re.compile(r"\.\d{8}T\d{6}")
 _LISTED_SCHEDDS = 5
 # A job enters the history when it leaves the queue, which can be long after its last change.
 _DISORDER_S = 30 * 86400
+_FIGURES_OF_A_SLOT = ("MemoryUsage", "ResidentSetSize", "CpusUsage", "DiskUsage")
+_STARTD_TIMEOUT_S = "5"
 _NO_SCAN_LIMIT = str(2**31 - 1)
 
 
@@ -67,6 +69,7 @@ class Schedd:
     def __init__(self, location: Any = None, pool: str | None = None) -> None:
         """The location is the schedd's ad in the collector. Without one, it is the local schedd."""
         self._is_local = location is None
+        self._pool = pool
         self.name = self._address = ""
         self.arguments: list[str] = []  # These lead HTCondor's own tools to this schedd.
         if self._is_local:
@@ -85,6 +88,23 @@ class Schedd:
     def queue(self, constraint: str, attributes: Sequence[str]) -> Iterator[JobAd]:
         with _explaining(f"cannot reach {self.title}"):
             return map(_job_ad, self._schedd.query(constraint, list(attributes)))
+
+    def refresh(self, job: JobAd) -> None:
+        """Takes a running job's figures from its startd, which hears of them every five minutes.
+        The queue does only every fifteen."""
+        htcondor2.param["QUERY_TIMEOUT"] = _STARTD_TIMEOUT_S
+        wanted = ["GlobalJobId", "CondorHooksSupervise", *_FIGURES_OF_A_SLOT]
+        with suppress(*errors_of(htcondor2), IndexError):
+            collector = htcondor2.Collector(self._pool) if self._pool else htcondor2.Collector()
+            slot = collector.directQuery(
+                htcondor2.DaemonType.Startd, job.text("RemoteHost"), wanted
+            )
+            if slot and (found := _job_ad(slot)).global_id == job.global_id:
+                job.slot = found
+                fresh = {name: found.real(name) for name in _FIGURES_OF_A_SLOT}
+                job.expressions.update(
+                    {name.lower(): found.expression(name) for name in fresh if fresh[name]}
+                )
 
     def recent_history(
         self, constraint: str, attributes: Sequence[str], limit: int = -1, since: int | None = None

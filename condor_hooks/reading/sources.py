@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from condor_hooks.agreements.attributes import HISTORY
 from condor_hooks.display.progress import JOBS_PER_UPDATE, progress_bar
 from condor_hooks.errors import UserError
 from condor_hooks.reading.files import Files
 from condor_hooks.reading.jobad import JobAd
+from condor_hooks.reading.runs import IS_IN_TROUBLE
 from condor_hooks.reading.shares import Stretch
 
 if TYPE_CHECKING:
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 # Held and requeued jobs are not in the history yet, and they are the ones that matter most.
 _HAS_SOMETHING_TO_REPORT = (
     "JobStatus == 5 || (JobStatus != 2 && JobCurrentStartDate > 0) || NumShadowStarts > 1"
-    ' || regexp(";", ChirpExitHistory ?: "") || isString(ChirpStalledOn) || ChirpLostCount > 0'
+    f' || regexp(";", {HISTORY} ?: "") || {IS_IN_TROUBLE}'
 )
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from condor_hooks.agreements import attributes
 from condor_hooks.reading import expressions
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.reading.runs import Runs
 
 ATTRIBUTES = (
-    "RequestMemory", "MemoryProvisioned", "MemoryUsage", "ResidentSetSize", "ChirpMemoryPeakMB",
-    "RequestCpus", "CpusProvisioned", "RemoteUserCpu", "RemoteSysCpu",
+    "RequestMemory", "MemoryProvisioned", "MemoryUsage", "ResidentSetSize", attributes.MEMORY_PEAK,
+    "RequestCpus", "CpusProvisioned", "RemoteUserCpu", "RemoteSysCpu", "CpusUsage",
     "RequestDisk", "DiskProvisioned", "DiskUsage",
 )  # fmt: skip
 
@@ -31,7 +32,7 @@ class Amount(NamedTuple):
 
 
 class Use(NamedTuple):
-    """Memory and disk are peaks, and the cores are an average over the run."""
+    """Memory and disk are peaks. The cores are an average: of late, while the run lasts."""
 
     memory_mb: Amount
     cpus: Amount
@@ -47,7 +48,7 @@ def _amount(job: JobAd, request: str, slot: str, used: float | None) -> Amount:
 
 def _memory_mb(job: JobAd, runs: Runs) -> int | None:
     """HTCondor writes 0 for a run that ended before its first poll."""
-    if runs.is_current and (peak := job.integer("ChirpMemoryPeakMB")):
+    if runs.is_current and (peak := job.integer(attributes.MEMORY_PEAK)):
         return peak
     return job.integer("MemoryUsage") or -(-(job.integer("ResidentSetSize") or 0) // 1024) or None
 
@@ -60,6 +61,8 @@ def use_of(job: JobAd, runs: Runs, seconds: int | None) -> Use:
         memory, disk = _memory_mb(job, runs), job.integer("DiskUsage")
         if seconds and (busy := job.real("RemoteUserCpu")) is not None:
             cpus = max(0.0, busy + (job.real("RemoteSysCpu") or 0)) / seconds
+        elif job.is_running:
+            cpus = job.real("CpusUsage")
     return Use(
         _amount(job, "RequestMemory", "MemoryProvisioned", memory),
         _amount(job, "RequestCpus", "CpusProvisioned", cpus),

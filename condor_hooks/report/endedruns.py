@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
 
+from condor_hooks.agreements import attributes
+from condor_hooks.reading import prose
 from condor_hooks.reading.endings import UNRECORDED, Ending, Outcome
 from condor_hooks.reading.holdkinds import HoldKind
 from condor_hooks.reading.jobad import JobAd
@@ -20,7 +21,6 @@ TROUBLED_OUTCOMES = (Outcome.FAILED, Outcome.SIGNAL, Outcome.HELD)
 FAST_FAILURE_S = 30
 
 _SIGILL = 4
-_LOST_TO_SIGILL = re.compile(r"(?:^|; )([^;]+?) \(SIGILL\)")
 _LOST_CONTACT = (1002, 1007, 1008)
 
 
@@ -76,6 +76,10 @@ def kind_of(exit_class: str | None, ending: Ending = UNRECORDED) -> Kind:
     return _kind(exit_class, ending.outcome, ending.removal is not None)
 
 
+def cores_of(job: JobAd) -> int:
+    return job.integer("CpusProvisioned") or job.integer("RequestCpus") or 1
+
+
 @dataclass
 class EndedRun:
     job: JobAd
@@ -91,8 +95,7 @@ class EndedRun:
     def core_seconds(self) -> int:
         if not self.seconds or not self.node:
             return 0
-        job = self.job
-        return self.seconds * (job.integer("CpusProvisioned") or job.integer("RequestCpus") or 1)
+        return self.seconds * cores_of(self.job)
 
     @property
     def is_an_unexplained_kill(self) -> bool:
@@ -144,9 +147,10 @@ class EndedRun:
 
 def program_that_died_of_sigill(job: JobAd, ending: Ending, is_judged: bool) -> str:
     """Gives "" if none did. Without ChirpLost, the program is the job's own."""
-    if is_judged and (lost := _LOST_TO_SIGILL.search(job.text("ChirpLost"))):
-        return lost[1]
+    for name, signal in prose.lost_in(job.text(attributes.LOST)) if is_judged else ():
+        if signal == "SIGILL":
+            return name
     signals = (ending.signal, ending.signal_behind_a_shell)
-    if _SIGILL in signals or (is_judged and job.integer("ChirpKillSignal") == _SIGILL):
+    if _SIGILL in signals or (is_judged and job.integer(attributes.KILL_SIGNAL) == _SIGILL):
         return os.path.basename(job.text("Cmd")) or "a program"
     return ""

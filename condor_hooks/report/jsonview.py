@@ -62,6 +62,7 @@ def _all_runs(summary: Summary) -> dict[str, Any]:
         "core_hours": _hours(tally.core_seconds),
         "untimed": tally.untimed_runs,
         "lacking_a_cause": _cases(tally.lacking_a_cause),
+        "idle": _cases(tally.idle),
         "memory_stalls": _cases(tally.memory_stalls, is_timed=False),
         **{
             key: {name: _cases(cases, summary.is_timed(key)) for name, cases in table.ranked()}

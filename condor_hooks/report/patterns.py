@@ -212,6 +212,35 @@ def _stalls(tally: Tally) -> Iterator[Pattern]:
             yield Pattern("node-stalled-mount", node, cases.weight, finding, advice, cases.example)
 
 
+def _hints(tally: Tally) -> Iterator[Pattern]:
+    for key, cases in tally.hint_places.ranked():
+        name, _, hint = key.partition(PLACE_SEPARATOR)
+        node, everywhere = tally.nodes.rows.get(name), tally.details["hints"].rows.get(hint)
+        if cases.weight < _FEWEST_CASES or not node or not everywhere:
+            continue
+        others, other_runs = everywhere.weight - cases.weight, tally.runs.total - node.total
+        expected = node.total * (max(0, others) + 1) / (other_runs + 1)
+        if _is_beyond_chance(cases.weight, expected, len(tally.nodes.rows)):
+            finding = (
+                f"{cases.weight:,} of the {node.total:,} runs on {name} failed with {hint} in "
+                f"their stderr, against {percent(others, other_runs)} elsewhere."
+            )
+            advice = "Compare its software and mounts with the other nodes'."
+            yield Pattern("node-hint", name, cases.weight, finding, advice, cases.example)
+
+
+def _peers(tally: Tally) -> Iterator[Pattern]:
+    for peer, cases in tally.details["idle_peers"].ranked():
+        # Each node has a loopback address of its own.
+        if cases.weight >= _FEWEST_CASES and not peer.startswith(("127.", "[::1]")):
+            finding = (
+                f"{counted(cases.weight, 'job')} stood idle waiting on {peer}, for "
+                f"{core_hours(cases.lost_core_seconds)} core-hours."
+            )
+            advice = "Check that server, and the way to it."
+            yield Pattern("idle-peer", peer, cases.weight, finding, advice, cases.example)
+
+
 def _short_requests(name: str, user: User) -> Pattern:
     often = "always" if user.short_jobs == user.jobs else "mostly"
     share = f"{user.short_jobs:,} of {user.jobs:,} jobs"
@@ -288,7 +317,8 @@ def _jobs(tally: Tally) -> Iterator[Pattern]:
 def find_patterns(tally: Tally) -> list[Pattern]:
     """Gives the widest troubles first; within each kind, the largest comes first."""
     found: list[Pattern] = []
-    for finder in (_one_ending, _killers, _nodes, _illegal_instructions, _stalls, _users, _jobs):
+    of_nodes = (_nodes, _hints, _illegal_instructions, _stalls)
+    for finder in (_one_ending, _killers, _peers, *of_nodes, _users, _jobs):
         found += sorted(finder(tally), key=lambda p: (p.kind, -p.count, p.subject))
     return found
 

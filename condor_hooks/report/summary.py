@@ -27,8 +27,10 @@ _DETAILS = {
     "exit_codes": ("Failing exit codes", "Code", True),
     "vacates": ("Vacates", "Vacated", True),
     "causes": ("Causes", "Cause", False),
+    "hints": ("Causes in stderr", "Hint", False),
     "lost": ("Lost processes", "First to die", False),
     "stalls": ("Stalls", "Waiting on", False),
+    "idle_peers": ("Peers that idle jobs wait on", "Peer", True),
 }
 
 # In the order of the fields of `Use`, these turn its units into GB and cores.
@@ -112,6 +114,11 @@ class Summary:
             )
         if starved := tally.memory_stalls.weight:
             lines.append(f"{counted(starved, 'run')} spent time waiting for memory.")
+        if idle := tally.idle.weight:
+            lines.append(
+                f"{counted(idle, 'run')} stood idle, to the end or until now, for "
+                f"{core_hours(tally.idle.lost_core_seconds)} core-hours."
+            )
         return lines + self.notes
 
     def _trouble_in_words(self) -> str:

@@ -10,24 +10,26 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from condor_hooks.reading import runs, usage
+from condor_hooks.agreements import attributes
+from condor_hooks.reading import prose, runs, usage
 from condor_hooks.reading.endings import UNRECORDED, Outcome
 from condor_hooks.reading.holdkinds import VACATE_CAUSES, HoldKind
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.reading.runs import Runs, Standing
-from condor_hooks.report.endedruns import EndedRun, kind_of, program_that_died_of_sigill
+from condor_hooks.report.endedruns import EndedRun, cores_of, kind_of, program_that_died_of_sigill
 from condor_hooks.report.killers import Killer, killer_name
 from condor_hooks.report.rows import Cases, Node, Reservations, RunCounts, Starts, Table, User
 from condor_hooks.verdict.signalnames import signal_name
+from condor_hooks.verdict.troubles import IDLE, STALLED
 from condor_hooks.verdict.words import ExitClass
 
 ATTRIBUTES = (
     *runs.ATTRIBUTES,
     *usage.ATTRIBUTES,
     "GlobalJobId", "JobBatchName",
-    "ChirpKilledBy", "ChirpKillSignal", "ChirpUnkillableCount", "ChirpExitCause",
-    "ChirpLost", "ChirpStalledSince", "ChirpStalledOn", "ChirpMemoryStallPercent",
-    "ChirpMemoryLimitMB", "ChirpMemorySuggestedMB",
+    attributes.KILLED_BY, attributes.KILL_SIGNAL, attributes.UNKILLABLE_COUNT, attributes.CAUSE,
+    attributes.LOST, attributes.HINT, attributes.STALL_PERCENT,
+    attributes.MEMORY_LIMIT, attributes.MEMORY_SUGGESTED,
 )  # fmt: skip
 
 # A name in a table of places is a node and a program or a mount, and one in the table of batches
@@ -40,7 +42,10 @@ _FINISHED = (ExitClass.EXITED, ExitClass.STRAY_PROCESSES)
 _ROOMY_LIMIT_MB = 2048
 _SMALL_SHARE = 0.25
 _QUARTER_HOUR = 900
-_DETAILS = ("holds", "removals", "signals", "exit_codes", "vacates", "causes", "lost", "stalls")
+_DETAILS = (
+    "holds", "removals", "signals", "exit_codes", "vacates", "causes", "hints", "lost", "stalls",
+    "idle_peers",
+)  # fmt: skip
 
 
 @lru_cache(maxsize=4096)
@@ -86,7 +91,9 @@ class Tally:
         self.details = {name: Table(Cases, 500) for name in _DETAILS}
         self.sigill_places = Table(Cases, 10_000)
         self.stall_places = Table(Cases, 10_000)
+        self.hint_places = Table(Cases, 10_000)
         self.memory_stalls = Cases()
+        self.idle = Cases()
         self.restarts = Table(Starts, 500)
         self.batches = Table(Reservations, 20_000)
 
@@ -283,44 +290,52 @@ class Tally:
     def _add_reports(self, job: JobAd, story: Runs, owner: str, was_short: bool) -> None:
         """Counts what the supervisor reported on the last run, which may still be running."""
         node, exit_class = story.node or "unknown", story.exit_class
-        waits_on = job.text("ChirpStalledOn")
-        if waits_on and (job.time("ChirpStalledSince") or 0) >= (story.started or 0):
-            self.details["stalls"][waits_on].add(self._example(job))
-            if waits_on.startswith("/"):
-                self.stall_places[node + PLACE_SEPARATOR + waits_on].add(self._example(job))
-        if lost := job.text("ChirpLost"):
+        troubles = story.troubles
+        if (stall := troubles.get(STALLED)) and stall.detail:
+            self.details["stalls"][stall.detail].add(self._example(job))
+            if stall.detail.startswith("/"):
+                self.stall_places[node + PLACE_SEPARATOR + stall.detail].add(self._example(job))
+        if idle := troubles.get(IDLE):
+            core_seconds = int(idle.until - idle.since) * cores_of(job)
+            self.idle.add(self._example(job), core_seconds)
+            for peer in prose.peers_in(idle.detail):
+                self.details["idle_peers"][peer].add(self._example(job), core_seconds)
+        if lost := job.text(attributes.LOST):
             # The name and the signal stay the same from run to run, and the sender's PID does not.
-            first = lost.partition("; ")[0].partition(" from ")[0].removesuffix(")")
-            self.details["lost"][f"{first})"].add(self._example(job))
-        if job.integer("ChirpMemoryStallPercent"):
+            for name, signal in prose.lost_in(lost)[:1]:
+                self.details["lost"][f"{name} ({signal})"].add(self._example(job))
+        if job.integer(attributes.STALL_PERCENT):
             self.memory_stalls.add(self._example(job))
         if story.standing != Standing.JUDGED:
             return
-        if cause := job.text("ChirpExitCause"):
+        if cause := job.text(attributes.CAUSE):
             self.details["causes"][cause].add(self._example(job))
+        if hint := job.text(attributes.HINT):
+            self.details["hints"][hint].add(self._example(job))
+            self.hint_places[node + PLACE_SEPARATOR + hint].add(self._example(job))
         if lost or story.ending.outcome != Outcome.SUCCEEDED:
             self._add_sigill(job, node, program_that_died_of_sigill(job, story.ending, True))
         if exit_class in (ExitClass.EXTERNAL_KILL, ExitClass.NODE_OUT_OF_MEMORY):
-            sender = job.text("ChirpKilledBy")
+            sender = job.text(attributes.KILLED_BY)
             if sender or exit_class == ExitClass.EXTERNAL_KILL:
                 killer = self.killers[killer_name(sender)]
-                killer.add(self._example(job), node, job.integer("ChirpKillSignal"), job.ended)
-        if job.integer("ChirpUnkillableCount"):
+                killer.add(self._example(job), node, job.integer(attributes.KILL_SIGNAL), job.ended)
+        if job.integer(attributes.UNKILLABLE_COUNT):
             self.nodes[node].unkillable += 1
             self.nodes[node].examples.setdefault("unkillable", self._example(job))
         _add_memory(job, exit_class, self.users[owner], was_short)
 
 
 def _add_memory(job: JobAd, exit_class: str | None, user: User, was_short: bool) -> None:
-    suggested = job.integer("ChirpMemorySuggestedMB") or 0
+    suggested = job.integer(attributes.MEMORY_SUGGESTED) or 0
     if exit_class == ExitClass.OUT_OF_MEMORY:
         user.suggested_mb = max(user.suggested_mb, suggested)
     elif exit_class in _FINISHED and was_short:
         # The limit under which it finished is safer than a sampled peak, which can miss a spike.
-        user.needed_mb = max(user.needed_mb, job.integer("ChirpMemoryLimitMB") or suggested)
+        user.needed_mb = max(user.needed_mb, job.integer(attributes.MEMORY_LIMIT) or suggested)
     elif exit_class in _FINISHED:
         # A peak of 0 was not measured.
-        limit, peak = job.integer("ChirpMemoryLimitMB") or 0, job.integer("ChirpMemoryPeakMB")
+        limit, peak = job.integer(attributes.MEMORY_LIMIT) or 0, job.integer(attributes.MEMORY_PEAK)
         if limit >= _ROOMY_LIMIT_MB and peak and peak < _SMALL_SHARE * limit:
             user.roomy_jobs += 1
             user.roomy_mb = max(user.roomy_mb, suggested)

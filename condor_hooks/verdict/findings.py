@@ -30,6 +30,10 @@ from condor_hooks.verdict.words import OomLimit, OomPolicy, Origin
 _LEAST_STALL_S, _LEAST_STALL_PERCENT = 3, 10  # Any job at its limit waits now and then.
 
 
+def crowds(busy_threads: int | None, cpus: int | None) -> bool:
+    return cpus is not None and cpus > 0 and (busy_threads or 0) >= max(2 * cpus, cpus + 3)
+
+
 class Oom(NamedTuple):
     kills: int | None
     limits: frozenset[OomLimit]  # of all kills
@@ -69,7 +73,7 @@ class Findings(NamedTuple):
     def crowded_cpus(self) -> int | None:
         """The job's cores, if it typically had far more busy threads than that."""
         cpus = min(filter(None, [self.slot.cpus, self.usage.allowed_cpus]), default=0)
-        return cpus if cpus and (self.usage.busy_threads or 0) >= max(2 * cpus, cpus + 3) else None
+        return cpus if crowds(self.usage.busy_threads, cpus) else None
 
     @property
     def starves_at_limit(self) -> bool:

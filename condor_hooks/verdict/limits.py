@@ -10,11 +10,13 @@ from condor_hooks.verdict.signalnames import SHELL_SIGNAL_BASE
 from condor_hooks.verdict.troubles import ADDRESS_SPACE, CPU_TIME, FILE_SIZE, STACK, Reached
 from condor_hooks.verdict.words import Origin
 
-_SLACK_MS = 50  # /proc shows CPU time in clock ticks, and not quite as the limit counts it.
+# The limit counts the clock ticks at which the process was running, and /proc its true time. On a
+# busy virtual machine the two are far apart.
+_SLACK_MS = 100
 
 
 def _has_used(milliseconds: int | None, limit_s: int | None) -> bool:
-    return limit_s is not None and (milliseconds or 0) + _SLACK_MS >= 980 * limit_s
+    return limit_s is not None and (milliseconds or 0) + _SLACK_MS >= 950 * limit_s
 
 
 def reached(
@@ -23,7 +25,9 @@ def reached(
     """`died_of` and `sender` are the main process's. A script's limits are its programs' too."""
     limits = seen.supervisor.limits if seen.supervisor else LastLimits()
     service = seen.service or ServiceReport()
-    if not (exit_code or died_of) or (sender and sender.origin is not Origin.KERNEL):
+    # The kernel sends SIGXFSZ in the name of the process that writes.
+    origins = (Origin.KERNEL, Origin.JOB) if died_of == signal.SIGXFSZ else (Origin.KERNEL,)
+    if not (exit_code or died_of) or (sender and sender.origin not in origins):
         return
     faults = {process.signal for process in service.lost if process.sender is None}
     witnessed = {died_of} if died_of else faults
@@ -34,7 +38,8 @@ def reached(
         yield Reached(CPU_TIME, limits.cpu_s, is_proven)
     if signal.SIGKILL in signals and not service.lost and not (memory and memory.oom_kills):
         used_ms = limits.used_cpu_ms if died_of else limits.used_cpu_with_children_ms
-        if _has_used(used_ms, limits.hard_cpu_s):
+        # Where the kernel is known to be the sender, the figure need only be plausible.
+        if _has_used((used_ms or 0) * (2 if sender else 1), limits.hard_cpu_s):
             yield Reached(CPU_TIME, limits.hard_cpu_s, is_proven=bool(died_of))
     if signal.SIGXFSZ in signals:
         is_proven = signal.SIGXFSZ in faults or bool(died_of and limits.file_size is not None)

@@ -104,6 +104,6 @@ def about_the_caller(source: sources.QueueAndHistory, since: int) -> Answer:
     user = getpass.getuser()
     jobs = lookup.troubled(source, user, since)
     number = counted(len(jobs), "job") if jobs else "no job"
-    title = f"{user} has {number} held, stalled, or failed since {local_time(since)}."
+    title = f"{user} has {number} held, stalled, idle, or failed since {local_time(since)}."
     schedd = source.tool_arguments
     return Answer(title, group_alike(jobs, schedd), None, schedd, source.notes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from condor_hooks.agreements import attributes
 from condor_hooks.display.wording import counted
 from condor_hooks.reading import expressions, holds
 from condor_hooks.reading.endings import Outcome
@@ -12,6 +13,7 @@ from condor_hooks.verdict.hints import Fault
 from condor_hooks.verdict.rules import MEMORY_CLASSES
 from condor_hooks.verdict.signalnames import signal_name
 from condor_hooks.verdict.words import ExitClass
+from condor_hooks.why import record
 from condor_hooks.why.explanation import Explanation
 
 _FAULTS = {
@@ -25,27 +27,31 @@ def _processes(count: int | None, names: str = "") -> str:
     return ": ".join(filter(None, [counted(count, "process"), names])) if count else names
 
 
+def _oom_kills(about: Explanation) -> str:
+    victim = about.job.text(attributes.OOM_VICTIM)
+    return f"{about.oom_kills}{f', first {victim}' if victim else ''}" if about.oom_kills else ""
+
+
 def _verdict(about: Explanation) -> dict[str, str]:
     job = about.job
     proof = "verified" if about.is_verified else "inferred, not proven"
-    if "ChirpExitVerified" not in job:
+    if attributes.VERIFIED not in job:
         proof = "from the event log, which does not say whether it is proven"
-    kills, victim = job.integer("ChirpOomKills"), job.text("ChirpOomVictim")
-    oom_kills = "none" if kills == 0 else "not known"
-    if kills:
-        oom_kills = f"{kills}, first {victim}" if victim else str(kills)
-    signal = job.integer("ChirpKillSignal")
+    signal = job.integer(attributes.KILL_SIGNAL)
     return {
         "Verdict": f"{about.exit_class}, {proof}",
         "Cause": about.cause,
-        "OOM kills": oom_kills,
+        "Hint": job.text(attributes.HINT),
+        "OOM kills": _oom_kills(about) or ("none" if about.oom_kills == 0 else "not known"),
         "Signal": signal_name(signal) if signal else "",
-        "Killed by": job.text("ChirpKilledBy"),
-        "Left running": _processes(job.integer("ChirpStrayCount"), job.text("ChirpStrays")),
-        "Survived SIGKILL": _processes(
-            job.integer("ChirpUnkillableCount"), job.text("ChirpUnkillable")
+        "Killed by": job.text(attributes.KILLED_BY),
+        "Left running": _processes(
+            job.integer(attributes.STRAY_COUNT), job.text(attributes.STRAYS)
         ),
-        "Left the cgroup": _processes(job.integer("ChirpEscapedCount")),
+        "Survived SIGKILL": _processes(
+            job.integer(attributes.UNKILLABLE_COUNT), job.text(attributes.UNKILLABLE)
+        ),
+        "Left the cgroup": _processes(job.integer(attributes.ESCAPED_COUNT)),
     }
 
 
@@ -63,7 +69,15 @@ def _sizes(about: Explanation) -> dict[str, str]:
     facts["Memory raised"] = ", then ".join(f"from {a} to {b} MB" for a, b in about.retry_steps)
     if memory.stall_percent:
         facts["Memory stall"] = f"it waited for memory during {memory.stall_percent}% of the run"
-    if about.cause == "disk-full" or about.ran_out_of == HoldKind.DISK:
+    _, cpus, disk = about.use
+    busy = {
+        f"{cpus.used or 0:.2f} cores busy": cpus.used is not None,
+        f"typically {counted(about.busy_threads or 0, 'busy thread')}": about.busy_threads,
+    }
+    if any(busy.values()):
+        busy[f"request {cpus.requested}"] = cpus.requested
+        facts["CPU"] = ", ".join(words for words, is_known in busy.items() if is_known)
+    if disk.used or about.ran_out_of == HoldKind.DISK:
         sizes = {"usage": job.integer("DiskUsage"), "request": expressions.size(job, "RequestDisk")}
         facts["Disk"] = ", ".join(f"{name} {kb:,} KB" for name, kb in sizes.items() if kb)
     if about.ran_out_of == HoldKind.DISK and not about.is_judged:
@@ -87,7 +101,7 @@ def _htcondor(about: Explanation) -> dict[str, str]:
     elif ending.signal and not about.is_judged:
         facts["Signal"] = signal_name(ending.signal)
     if hold := about.hold:
-        ours = job.text("ChirpExitReason")
+        ours = job.text(attributes.REASON)
         is_ours = about.is_judged and ours and ours in hold.reason
         facts["Hold"] = _with_codes("for this verdict" if is_ours else hold.reason, hold)
         if hold.reading.problem or hold.kind == HoldKind.RESTARTS:
@@ -104,9 +118,9 @@ def _htcondor(about: Explanation) -> dict[str, str]:
 
 def evidence_for(about: Explanation) -> dict[str, str]:
     facts = {
-        **(_verdict(about) if about.is_judged else {}),
+        **(_verdict(about) if about.is_judged else {"OOM kills": _oom_kills(about)}),
         "Lost": _processes(about.lost_count, about.lost),
-        "Stalled": str(about.stall or ""),
+        **{record.TROUBLES[k].label: record.since_and_on(t) for k, t in about.troubles.items()},
         **_sizes(about),
         **_htcondor(about),
     }
@@ -114,6 +128,6 @@ def evidence_for(about: Explanation) -> dict[str, str]:
     if about.fault and is_news and about.exit_class not in MEMORY_CLASSES:
         facts["Fault"] = _FAULTS[about.fault]
     if about.runs.is_supervised:
-        facts["Isolation"] = about.job.text("ChirpIsolation")
-        facts["Supervisor error"] = about.job.text("ChirpSupervisorError")
+        facts["Isolation"] = about.job.text(attributes.ISOLATION)
+        facts["Supervisor error"] = about.job.text(attributes.SUPERVISOR_ERROR)
     return {label: fact for label, fact in facts.items() if fact}

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from condor_hooks.display.wording import local_time
+from condor_hooks.agreements import attributes
+from condor_hooks.display.wording import counted, duration
 from condor_hooks.reading import expressions, holds, runs, usage
+from condor_hooks.reading.advice import Advice, advice_in
 from condor_hooks.reading.endings import Outcome
 from condor_hooks.reading.holdkinds import LIMITS, OUT_OF_RESOURCES, POLICIES, HoldKind
 from condor_hooks.reading.holds import Hold
@@ -17,8 +19,9 @@ from condor_hooks.reading.jobad import HAS_LEFT_THE_QUEUE, STATUS_NAMES, JobAd, 
 from condor_hooks.reading.runs import EarlierRun, Runs, Standing
 from condor_hooks.verdict import timeline
 from condor_hooks.verdict.hints import Fault
-from condor_hooks.verdict.words import Action, ExitClass
-from condor_hooks.why import commands, holdfacts, record
+from condor_hooks.verdict.troubles import STARVED
+from condor_hooks.verdict.words import Action, ExitClass, NextStep
+from condor_hooks.why import commands, holdfacts, record, savedwork
 from condor_hooks.why.stderr import Stderr, read_stderr
 
 ATTRIBUTES = (
@@ -28,16 +31,10 @@ ATTRIBUTES = (
     *commands.ATTRIBUTES,
     "GlobalJobId", "Iwd", "Err", "UserLog", "JobBatchName", "IsNoopJob", "ImageSize",
     "DAGNodeName", "DAGManJobId", "DAG_NodesFailed", "DAG_NodesFutile",
-    "ChirpExitVerified", "ChirpExitAction", "ChirpExitCause", "ChirpIsolation",
-    "ChirpMemoryLimitMB", "ChirpMemorySuggestedMB", "ChirpMemoryTimeline",
-    "ChirpMemoryStallPercent", "ChirpStalledSince", "ChirpStalledOn", "ChirpLostCount", "ChirpLost",
-    "ChirpOomKills", "ChirpOomVictim", "ChirpKillSignal", "ChirpKilledBy", "ChirpEscapedCount",
-    "ChirpStrayCount", "ChirpStrays", "ChirpUnkillableCount", "ChirpUnkillable",
-    "ChirpSupervisorError",
+    "MachineAttrCondorHooksGuardsEveryJob0", *savedwork.ATTRIBUTES, *attributes.TABLE,
 )  # fmt: skip
 
 _SIGKILL = 9
-_SENTENCE_END = re.compile(r"(?<=\.) +(?=[A-Z])")
 
 _CLASS_HEADLINES: dict[str, str] = {
     ExitClass.OUT_OF_MEMORY: "ran out of the memory that it asked for",
@@ -81,6 +78,7 @@ _FAULTS: dict[str | None, Fault] = {
     ExitClass.OUT_OF_MEMORY: Fault.JOB,
     ExitClass.NODE_OUT_OF_MEMORY: Fault.NODE,
 }
+_STAYS_HELD = (NextStep.MORE_MEMORY, NextStep.LESS_MEMORY)
 _VAGUE_STOPS = (*POLICIES, HoldKind.REQUESTED, HoldKind.OTHER)
 _SAYS_NO_MORE_THAN_HTCONDOR = (None, ExitClass.EVICTED, ExitClass.UNKNOWN)
 _FAILURES = (
@@ -101,20 +99,6 @@ class Memory:
     stall_percent: int | None = None
 
 
-@dataclass(frozen=True)
-class Stall:
-    since: int
-    on: str
-
-    @property
-    def is_on_a_mount(self) -> bool:
-        return self.on.startswith("/")
-
-    def __str__(self) -> str:
-        place = f"on the mount {self.on}" if self.is_on_a_mount else f"in the kernel's {self.on}"
-        return f"since {local_time(self.since)}" + (f", waiting {place}" if self.on else "")
-
-
 class Explanation:
     def __init__(
         self, job: JobAd, epochs: Sequence[JobAd] = (), is_alone_in_its_log: bool = False
@@ -130,30 +114,36 @@ class Explanation:
         self.removal = (
             self.ending.removal if self.exit_class in _SAYS_NO_MORE_THAN_HTCONDOR else None
         )
-        self.is_verified = self.is_judged and job.flag("ChirpExitVerified")
-        self.cause = job.text("ChirpExitCause") if self.is_judged else ""
+        self.is_verified = self.is_judged and job.flag(attributes.VERIFIED)
+        self.cause = job.text(attributes.CAUSE) if self.is_judged else ""
         self.status = STATUS_NAMES.get(job.status, "in an unknown state")
         self.requested_mb = expressions.size(job, "RequestMemory")
         self.memory = self._memory()
-        self.lost_count = job.integer("ChirpLostCount") if self.runs.is_current else None
-        self.lost = job.text("ChirpLost") if self.runs.is_current else ""
+        self.lost_count = job.integer(attributes.LOST_COUNT) if self.runs.is_current else None
+        self.lost = job.text(attributes.LOST) if self.runs.is_current else ""
+        self.oom_kills = job.integer(attributes.OOM_KILLS) if self.runs.is_current else None
+        self.busy_threads = job.integer(attributes.BUSY_THREADS) if self.runs.is_current else None
+        self.troubles = self.runs.troubles
+        self.advice = (
+            advice_in(job, self.exit_class) if self.is_judged and self.exit_class else Advice()
+        )
 
     def _memory(self) -> Memory:
         job = self.job
         # Beside an old ChirpExitRun the figures are the old run's, even if a new one has begun.
         if not self.runs.is_current:
             return Memory()
-        span, points = timeline.parse(job.text("ChirpMemoryTimeline"))
+        span, points = timeline.parse(job.text(attributes.TIMELINE))
         # Earlier releases wrote a peak of 0 for a run that was too short to be sampled.
-        peak = job.integer("ChirpMemoryPeakMB") or None
+        peak = job.integer(attributes.MEMORY_PEAK) or None
         is_founded = self.is_judged and (peak or self.exit_class == ExitClass.OUT_OF_MEMORY)
         return Memory(
-            job.integer("ChirpMemoryLimitMB"),
+            job.integer(attributes.MEMORY_LIMIT),
             peak,
-            job.integer("ChirpMemorySuggestedMB") if is_founded else None,
+            job.integer(attributes.MEMORY_SUGGESTED) if is_founded else None,
             span,
             tuple(points[: timeline.MAX_POINTS]),
-            job.integer("ChirpMemoryStallPercent") or None,
+            job.integer(attributes.STALL_PERCENT) or None,
         )
 
     @property
@@ -181,7 +171,7 @@ class Explanation:
     def died_at_its_memory_limit(self) -> bool:
         """Applies where nothing else explains a removal or a kill."""
         ending = self.ending
-        if self.exit_class not in _SAYS_NO_MORE_THAN_HTCONDOR or self.cause == "memory-starved":
+        if self.exit_class not in _SAYS_NO_MORE_THAN_HTCONDOR or self.cause == STARVED:
             return False
         is_killed = _SIGKILL in (ending.signal, ending.signal_behind_a_shell)
         is_stopped = (
@@ -191,7 +181,7 @@ class Explanation:
 
     @property
     def ran_out_of(self) -> HoldKind | None:
-        is_starved = self.cause == "memory-starved" and not self.has_succeeded
+        is_starved = self.advice.step is NextStep.MORE_MEMORY and not self.has_succeeded
         if (
             self.exit_class == ExitClass.OUT_OF_MEMORY
             or is_starved
@@ -222,15 +212,8 @@ class Explanation:
         """A class such as OutOfMemory says better why the job is to run again."""
         is_going_on = self.job.status not in (*HAS_LEFT_THE_QUEUE, Status.HELD)
         is_unexplained = self.exit_class in (*_SAYS_NO_MORE_THAN_HTCONDOR, ExitClass.EXITED)
-        is_unexplained &= not (self.stall or self.lost or self.ending.has_failed)
+        is_unexplained &= not (self.troubles or self.lost or self.ending.has_failed)
         return is_going_on and is_unexplained and bool(self.runs.needless_starts)
-
-    @property
-    def stall(self) -> Stall | None:
-        since = self.job.time("ChirpStalledSince")
-        if not since or not self.runs.started or since < self.runs.started:
-            return None
-        return Stall(since, self.job.text("ChirpStalledOn"))
 
     @cached_property
     def stderr(self) -> Stderr | None:
@@ -261,9 +244,16 @@ class Explanation:
         if self.goes_round_in_circles or self.was_skipped:
             return not self.was_skipped
         if self.job.is_running and not self.is_judged:
-            return bool(self.lost or self.stall)
+            return bool(self.lost or self.oom_kills or self.troubles)
         is_waiting = self.job.status == Status.IDLE and self.exit_class is None
         return not self.has_succeeded and not (is_waiting and not self.ending.has_failed)
+
+    @property
+    def ran_until_stopped(self) -> bool:
+        """Tells whether HTCondor stopped the last run, and the job can still go on."""
+        is_vacated = self.exit_class is None and self.ending.outcome == Outcome.VACATED
+        is_stopped = self.exit_class == ExitClass.EVICTED or (is_vacated and self.runs.started)
+        return bool(is_stopped) and self.job.status in (Status.IDLE, Status.HELD)
 
     @property
     def is_held_for_memory(self) -> bool:
@@ -272,7 +262,9 @@ class Explanation:
     @property
     def is_held_falsely(self) -> bool:
         """This is the same test as the submit node's automatic release."""
-        was_guarded = self.runs.started and self.job.time("ChirpGuardedRun") == self.runs.started
+        was_guarded = (
+            self.runs.started and self.job.time(attributes.GUARDED_RUN) == self.runs.started
+        )
         is_innocent = bool(was_guarded) and self.exit_class != ExitClass.OUT_OF_MEMORY
         is_htcondors = self.hold is not None and self.hold.code == OUT_OF_RESOURCES
         return self.is_held_for_memory and is_htcondors and is_innocent
@@ -287,12 +279,12 @@ class Explanation:
         is_stopped = self.hold is not None and self.hold.kind == HoldKind.REQUESTED
         if self.exit_class != ExitClass.OUT_OF_MEMORY or is_stopped:
             return None
-        raised_to = self.job.integer("ChirpRetryMemoryMB")
+        raised_to = self.job.integer(attributes.RETRY_MEMORY)
         is_overruled = raised_to and (self.requested_mb or 0) < raised_to and self.hold
         if is_overruled and "CondorHooksFirstRequestMemory" in self.job:
             return None  # by condor_qedit
         has_left = self.job.status in HAS_LEFT_THE_QUEUE
-        return None if has_left else holdfacts.announced_retry_mb(self.job)
+        return self.advice.mb if self.advice.step is NextStep.AWAIT_RETRY and not has_left else None
 
     @property
     def is_retried_with_more_memory(self) -> bool:
@@ -306,12 +298,12 @@ class Explanation:
             return False
         largest = holdfacts.largest_memory_retry_mb(job)
         has_more = largest is None or largest > (self.requested_mb or 0)
-        return has_more and job.text("ChirpExitAction") == Action.HOLD
+        return has_more and job.text(attributes.ACTION) == Action.HOLD
 
     @property
     def has_crlf_script(self) -> bool:
         if self.is_judged and self.exit_class == ExitClass.START_FAILED:
-            return holdfacts.has_crlf_script(self.job, self.job.text("ChirpExitReason"))
+            return holdfacts.has_crlf_script(self.job, self.job.text(attributes.REASON))
         hold = self.hold
         if not hold or hold.kind != HoldKind.START:
             return False
@@ -347,10 +339,9 @@ class Explanation:
             return "was skipped by noop_job"
         if self.is_judged and self.exit_class:
             return self._verdict_headline(self.exit_class)
-        if self.runs.standing == Standing.RUNNING and (self.stall or self.lost):
-            return "is running, but " + (
-                "makes no progress" if self.stall else "has lost a process"
-            )
+        if self.runs.standing == Standing.RUNNING and self.needs_attention:
+            clauses = (record.TROUBLES[kind].clause for kind in self.troubles)
+            return f"is running, but {next(clauses, 'has lost a process')}"
         is_htcondors_alone = self.runs.standing in (Standing.UNSUPERVISED, Standing.NEVER_RAN)
         recorded = record.headline(self.job, self.ending) if is_htcondors_alone else ""
         return recorded or _STANDING_HEADLINES[self.runs.standing]
@@ -389,54 +380,67 @@ class Explanation:
                 "HTCondor held it for memory, but the supervisor guarded its limit and did not "
                 "see it reached: the shortage was the node's or a parent cgroup's."
             )
+        if self.ran_until_stopped:
+            told += savedwork.account(self.job, self.runs)
         if self.job.is_epoch:
             told.append("An epoch history ends with the run, so the job may have moved on since.")
         if self.runs.has_stale_verdict:
-            stale = self.job.text("ChirpExitClass") or ExitClass.UNKNOWN
+            stale = self.job.text(attributes.CLASS) or ExitClass.UNKNOWN
             told.append(f"The verdict in its ad ({stale}) is from an earlier run, not this one.")
         return told
 
     def _reason(self) -> str:
-        """The reason was written when the run ended, so later events can outdate parts of it."""
         if self.has_crlf_script:
             return record.CRLF
-        reason = self.job.text("ChirpExitReason") or "The verdict gives no reason."
-        if self.ending.signal_behind_a_shell:
-            reason = reason.replace("exited by itself", "exited")
-        outdated = ["event log says why"] if self.hold else []
-        if self.job.status != Status.HELD:
-            outdated += ["condor_release", "stays held"]
-        if not self.coming_retry_mb:
-            outdated.append("runs again by itself")
-        sentences = _SENTENCE_END.split(reason)
-        return " ".join(s for s in sentences if not any(part in s for part in outdated)) or reason
+        is_still_true = self.job.status == Status.HELD and self.advice.step in _STAYS_HELD
+        reason = self.job.text(attributes.REASON) if is_still_true else self.advice.account
+        return reason or "The verdict gives no reason."
 
     def _judged(self) -> list[str]:
         job = self.job
         told = [self._reason()]
-        if self.exit_class == ExitClass.EXITED:
+        if self.exit_class == ExitClass.EXITED and not self.cause:
             told += record.about_the_exit(self.ending)
-            if self.ending.signal_behind_a_shell == _SIGKILL and job.integer("ChirpOomKills") == 0:
+            if self.ending.signal_behind_a_shell == _SIGKILL and self.oom_kills == 0:
                 told[-1] += " It was not for memory."
-        is_in_doubt = self.exit_code == 0 and (self.lost or self.exit_class in _FAILURES)
-        if is_in_doubt and "may be incomplete" not in told[0]:
-            is_named = not self.lost or f"process {self.lost.partition(' (')[0]} " in told[0]
-            lost = "" if is_named else f" after it lost {self.lost}"
+        # The reason of a kill or a crash has this warning already.
+        is_warned = self.exit_class in (ExitClass.EXTERNAL_KILL, ExitClass.CRASHED) and self.lost
+        if self.exit_code == 0 and (self.lost or self.exit_class in _FAILURES) and not is_warned:
+            lost = f" after it lost {self.lost}" if self.lost else ""
             told.append(f"Its exit code was 0{lost}, but its output may be incomplete.")
         if job.is_running:
             told.append("HTCondor has yet to end this run.")
         return told
 
     def _running(self) -> list[str]:
-        if not self.runs.is_supervised:
-            return [
-                "No supervisor has reported on this run. The first report can take some minutes "
-                "to reach the queue; or the node runs jobs without condor-hooks."
-            ]
-        told = [f"It has made no progress {self.stall}."] if self.stall else []
+        job = self.job
+        told = [record.about_a_trouble(trouble) for trouble in self.troubles.values()]
+        if self.oom_kills:
+            killed = counted(self.oom_kills, "process")
+            told.append(f"The kernel has killed {killed} of it for memory, and the job goes on.")
         if self.lost:
-            told.append(f"It has lost {self.lost}, and may be waiting for that in vain.")
-        return [*told, "It is supervised, and gets its verdict when it ends."]
+            in_vain = ", and may be waiting for that in vain" if self.troubles else ""
+            told.append(f"It has lost {self.lost}{in_vain}.")
+        is_on_our_node = job.flag("MachineAttrCondorHooksGuardsEveryJob0") or (
+            job.slot and job.slot.flag("CondorHooksSupervise")
+        )
+        if self.runs.is_supervised:
+            told.append("It is supervised, and gets its verdict when it ends.")
+        elif is_on_our_node:
+            told.append(
+                "Its node runs condor-hooks. The supervisor's figures reach the queue with the "
+                "shadow's updates, which by default come every 15 minutes."
+            )
+        elif not job.slot:
+            told.append(
+                "The queue does not show whether it is supervised. A supervisor's first figures "
+                "can take 20 minutes to get there."
+            )
+        if self.runs.is_current and (sampled := job.time(attributes.SAMPLED_AT)):
+            age = duration(max(0, int(time.time()) - sampled))
+            told.append(f"The supervisor's figures are {age} old.")
+        age = "from its startd, and by default under 5" if job.slot else "by default up to 20"
+        return [*told, f"HTCondor's own figures are {age} minutes old."]
 
     def _without_a_verdict(self) -> list[str]:
         standing = self.runs.standing

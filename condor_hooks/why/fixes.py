@@ -13,10 +13,11 @@ from condor_hooks.reading.holdkinds import HoldKind
 from condor_hooks.reading.holds import Hold
 from condor_hooks.reading.jobad import HAS_LEFT_THE_QUEUE, Status
 from condor_hooks.reading.runs import Standing
-from condor_hooks.verdict.hints import ILLEGAL_INSTRUCTION_ADVICE
+from condor_hooks.verdict.causes import ADVICE, CAUSES
 from condor_hooks.verdict.signalnames import fault_meaning
-from condor_hooks.verdict.words import ExitClass
-from condor_hooks.why import holdfacts, holdwords
+from condor_hooks.verdict.troubles import STALLED, STARVED
+from condor_hooks.verdict.words import ExitClass, NextStep
+from condor_hooks.why import holdfacts, holdwords, sizing
 from condor_hooks.why.commands import Commands, Fix, workflow_tool
 from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.stderr import job_file
@@ -25,6 +26,7 @@ _NEARLY_FULL = 0.9
 _MARGIN = 1.2
 _SIGILL = 4
 _SETTLE_THE_HOLD = "Once the reason for the hold is settled,"
+_TROUBLES = {cause.word for cause in CAUSES if cause.trouble}
 _RELEASE = ("condor_release",)
 
 
@@ -94,10 +96,9 @@ class _Advisor:
     def _out_of_memory(self) -> Fix:
         if coming := self._about.coming_retry_mb:
             return Fix(f"Nothing: the submit node runs it again with {coming} MB.")
-        if too_large := holdfacts.lacks_a_slot_of_mb(self._job):
-            return Fix(
-                f"Make it need less memory, or ask the administrator for a {too_large} MB slot."
-            )
+        _, step, mb = self._about.advice
+        if step is NextStep.LESS_MEMORY:
+            return Fix(f"Make it need less memory, or ask the administrator for a {mb} MB slot.")
         had = self._job.integer("MemoryProvisioned")
         wanted = self._about.memory.suggested_mb
         return self._more_memory(had, wanted or (had and 2 * had))
@@ -128,8 +129,9 @@ class _Advisor:
         advice = f"Allow it more time, such as {duration(wanted)},"
         return self._raise(advice, limit.attribute, limit.submit_command, wanted // limit.unit_s)
 
-    def _more_disk(self, hold: Hold) -> Fix:
-        sizes = (*self._about.use.disk_kb, hold.reading.limit, hold.reading.used)
+    def _more_disk(self, hold: Hold | None = None) -> Fix:
+        said = (hold.reading.limit, hold.reading.used) if hold else ()
+        sizes = (*self._about.use.disk_kb, *said)
         had_kb = int(max(size or 0 for size in sizes))
         if not had_kb:
             return self._raise_by_hand("Raise its request_disk, and", "RequestDisk")
@@ -151,12 +153,15 @@ class _Advisor:
             "that do not evict it. To see why its runs end, read its event log",
         )
 
-    def _tell_the_administrator(self, advice: str) -> Fix:
-        node = self._about.runs.node or "the node"
-        return self._run_again(f"{advice} Tell the administrator of {node}, and")
-
-    def _node_out_of_memory(self) -> Fix:
-        return self._tell_the_administrator("It needs no more memory.")
+    def _tell_the_administrator(self) -> Fix:
+        about = self._about
+        excuse = "The fault is not the job's."
+        if about.exit_class == ExitClass.NODE_OUT_OF_MEMORY or about.cause == STARVED:
+            excuse = "It needs no more memory."
+        elif (stall := about.troubles.get(STALLED)) and stall.detail.startswith("/"):
+            excuse = f"{stall.detail} hung, which is not the job's fault."
+        node = about.runs.node or "the node"
+        return self._run_again(f"{excuse} Tell the administrator of {node}, and")
 
     def _external_kill(self) -> Fix:
         if self._about.exit_code == 0:
@@ -209,8 +214,8 @@ class _Advisor:
             )
         if about.stderr and about.stderr.hint:
             return self._run_again(f"{about.stderr.hint.advice} Then")
-        if about.cause == "illegal-instruction" or about.ending.signal == _SIGILL:
-            return self._run_again(f"{ILLEGAL_INSTRUCTION_ADVICE} Then")
+        if about.advice.step is NextStep.REBUILD or about.ending.signal == _SIGILL:
+            return self._run_again(f"{ADVICE[NextStep.REBUILD]} Then")
         if about.stderr and about.stderr.error:
             return self._run_again(f"Repair the cause of its {about.stderr.error}. Then")
         if self._is_held:
@@ -225,25 +230,27 @@ class _Advisor:
             return Fix("Check its output, and start its script with `set -e -o pipefail`.")
         if not about.has_succeeded:
             return self._failed()
-        enough, requested = about.memory.suggested_mb, about.requested_mb or 0
-        has_swapped = (about.memory.peak_mb or 0) > (about.memory.limit_mb or math.inf)
-        if (about.memory.stall_percent or has_swapped) and enough and enough > requested:
-            return Fix(f"Nothing. Jobs like it may run faster with `request_memory = {enough}`.")
-        return Fix("Nothing.")
+        told, enough = ["Nothing.", *sizing.misfits(about)], about.memory.suggested_mb or 0
+        if about.advice.step is NextStep.MORE_MEMORY and enough > (about.requested_mb or 0):
+            told.insert(1, f"Jobs like it may run faster with `request_memory = {enough}`.")
+        return Fix(" ".join(told))
 
     def _running(self) -> Fix:
         about, memory = self._about, self._about.memory
         move = self._commands.in_the_queue(["condor_vacate_job"])
-        if about.stall:
+        if STALLED in about.troubles:
             node = about.runs.node or "the node"
             return Fix(f"Tell the administrator of {node}. To have it start over:", move)
-        if about.lost:
-            return Fix("See whether it still makes progress. If not, have it start over:", move)
-        if memory.stall_percent:
-            return Fix("Nothing yet, but it is slowed by its memory limit.")
-        if memory.limit_mb and (memory.peak_mb or 0) >= _NEARLY_FULL * memory.limit_mb:
-            return Fix("Nothing yet, but it has come close to its memory limit.")
-        return Fix("Nothing yet.")
+        if about.troubles:
+            return Fix(f"{ADVICE[NextStep.FIND_WAIT]} If it never will, have it start over:", move)
+        told = "Nothing yet."
+        if about.lost or about.oom_kills:
+            told = "Nothing yet, since it has not been seen to hang. Check its output at the end."
+        elif memory.stall_percent:
+            told = "Nothing yet, but it is slowed by its lack of memory."
+        elif memory.limit_mb and (memory.peak_mb or 0) >= _NEARLY_FULL * memory.limit_mb:
+            told = "Nothing yet, but it has come close to its memory limit."
+        return Fix(" ".join([told, *sizing.misfits(about)]))
 
     def _never_ran(self) -> Fix:
         if self._job.status == Status.IDLE:
@@ -262,24 +269,31 @@ class _Advisor:
             return self._run_again(f"Ask the administrator of {node} what killed it, and")
         return self._stopped()
 
-    def _slow_death(self) -> Fix | None:
-        """These causes explain an ending of any class, also a hold at a run-time limit."""
-        about = self._about
-        if about.has_succeeded:
-            return None
-        if about.cause == "memory-starved":
-            return self._out_of_memory()
-        if about.cause == "hung-mount":
-            mount = about.stall.on if about.stall and about.stall.is_on_a_mount else "A mount"
-            return self._tell_the_administrator(f"{mount} hung, which is not the job's fault.")
-        if about.cause == "disk-full":
-            return self._run_again(
-                "If it wrote more than it asked for, raise request_disk; otherwise tell the node's "
-                "administrator. Then"
+    def _as_the_verdict_says(self) -> Fix:
+        """Adds the command to the step that was chosen on the node."""
+        step = self._about.advice.step
+        with_a_command: dict[NextStep, Callable[[], Fix]] = {
+            NextStep.MORE_MEMORY: self._out_of_memory,
+            NextStep.LESS_MEMORY: self._out_of_memory,
+            NextStep.AWAIT_RETRY: self._out_of_memory,
+            NextStep.MORE_DISK: self._more_disk,
+            NextStep.TELL_ADMINISTRATOR: self._tell_the_administrator,
+            NextStep.ASK_ADMINISTRATOR: self._external_kill,
+            NextStep.READ_STDERR: self._failed,
+            NextStep.REBUILD: self._failed,
+            NextStep.READ_EVENT_LOG: self._stopped,
+            NextStep.END_CHILDREN: self._strays,
+            NextStep.REPAIR_EXECUTABLE: self._start_failed,
+        }
+        if self._about.exit_class == ExitClass.EXITED and self._about.exit_code == 0:
+            return self._exited()
+        if step in (NextStep.NONE, NextStep.MORE_CPUS):
+            return (
+                self._exited() if self._about.exit_class == ExitClass.EXITED else self._no_verdict()
             )
-        if about.cause == "runtime-limit" and not about.hold and self._has_left:
-            return self._run_again("Ask for more run time, or give it less to do, and")
-        return None
+        if step not in with_a_command and not (self._is_held or self._has_left):
+            return Fix(f"HTCondor will run it again. {ADVICE[step]}")
+        return with_a_command.get(step, lambda: self._run_again(f"{ADVICE[step]} Then"))()
 
     def _held(self, hold: Hold) -> Fix | None:
         """Gives None where the verdict says better what another run needs."""
@@ -320,26 +334,23 @@ class _Advisor:
         about = self._about
         if about.is_held_falsely:
             return self._run_again("It needs no more memory, so")
-        found = self._slow_death()
+        found = None
+        # A trouble explains an ending of any kind, also a hold at a run-time limit.
+        if about.cause in _TROUBLES and about.advice.step is not NextStep.NONE:
+            found = self._as_the_verdict_says()
         if not found and about.died_at_its_memory_limit:
             found = self._unverified_memory_hold()
         if not found and about.stop and (about.removal or about.is_led_by_its_hold):
             found = self._held(about.stop)
         if not found and about.goes_round_in_circles and not about.is_retried_with_more_memory:
             found = self._circles()
-        by_outcome: dict[str, Callable[[], Fix]] = {
-            ExitClass.OUT_OF_MEMORY: self._out_of_memory,
-            ExitClass.NODE_OUT_OF_MEMORY: self._node_out_of_memory,
-            ExitClass.EVICTED: self._stopped,
-            ExitClass.EXTERNAL_KILL: self._external_kill,
-            ExitClass.CRASHED: self._failed,
-            ExitClass.STRAY_PROCESSES: self._strays,
-            ExitClass.EXITED: self._exited,
-            ExitClass.START_FAILED: self._start_failed,
+        by_standing: dict[Standing, Callable[[], Fix]] = {
+            Standing.JUDGED: self._as_the_verdict_says,
+            Standing.STOPPED: self._stopped,
             Standing.RUNNING: self._running,
             Standing.NEVER_RAN: self._never_ran,
         }
-        return found or by_outcome.get(about.exit_class or about.runs.standing, self._no_verdict)()
+        return found or by_standing.get(about.runs.standing, self._no_verdict)()
 
 
 def fix_for(

@@ -7,9 +7,12 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from condor_hooks.agreements import attributes
 from condor_hooks.reading import expressions, prose
+from condor_hooks.reading.advice import advice_in
 from condor_hooks.reading.holds import Hold
 from condor_hooks.reading.jobad import JobAd
+from condor_hooks.verdict.words import ExitClass, NextStep
 from condor_hooks.why.stderr import job_file, read_part
 
 # Sites limit the run time by these attributes of the job. Each has its unit in seconds.
@@ -22,14 +25,12 @@ _DURATION_CODES = {46: "job", 47: "execute"}
 ATTRIBUTES = (
     *_SITES_TIME_LIMITS, "AllowedExecuteDuration", "AllowedJobDuration",
     "TransformBody_RequestMemory", "RetryRequestMemory", "MaxRequestMemory",
-    "ChirpRetryMemoryMB", "ChirpRetryMemorySteps", "CondorHooksFirstRequestMemory",
+    "CondorHooksFirstRequestMemory",
 )  # fmt: skip
 
 _ON_EVERY_NODE = ("/bin/sh", "/bin/bash", "/usr/bin/bash")
 _FIRST_LINE_BYTES = 256
 _STEP = re.compile(r"(\d{1,15})>(\d{1,15})")
-_RUNS_AGAIN = re.compile(r"It runs again by itself, with (\d{1,15}) MB")
-_NO_SLOT = re.compile(r"no slot in the pool has (\d{1,15}) MB")
 _LAST_NUMBER = re.compile(r"(?:SET RequestMemory |[{,] *)(\d{1,15}) *\}?$")
 
 
@@ -58,7 +59,7 @@ def time_limit(job: JobAd, hold: Hold) -> TimeLimit | None:
 def has_crlf_script(job: JobAd, reason: str) -> bool:
     """The kernel takes the carriage return for a part of the interpreter's name, and HTCondor then
     prints that name without it."""
-    if "Windows line end" in reason:
+    if prose.names_windows_line_ends(reason):
         return True
     named = prose.interpreter_in(reason)
     if not named:
@@ -85,20 +86,13 @@ def largest_memory_retry_mb(job: JobAd) -> int | None:
     return expressions.size(job, "MaxRequestMemory")
 
 
-def announced_retry_mb(job: JobAd) -> int | None:
-    """Read from the verdict's reason, which is all that an event log has of it."""
-    found = _RUNS_AGAIN.search(job.text("ChirpExitReason"))
-    return int(found[1]) if found else None
-
-
-def lacks_a_slot_of_mb(job: JobAd) -> int | None:
-    found = _NO_SLOT.search(job.text("ChirpExitReason"))
-    return int(found[1]) if found else None
-
-
 def retry_steps(job: JobAd, epochs: Sequence[JobAd]) -> list[tuple[int, int]]:
     """Each time that the submit node has raised the request: from how many MB, and to how many."""
-    if steps := _STEP.findall(job.text("ChirpRetryMemorySteps")):
+    if steps := _STEP.findall(job.text(attributes.RETRY_STEPS)):
         return [(int(had), int(got)) for had, got in steps]
-    runs = ((run.integer("MemoryProvisioned"), announced_retry_mb(run)) for run in (*epochs, job))
-    return sorted({(had, got) for had, got in runs if had and got})
+    found = set()
+    for run in (*epochs, job):  # An event log has only the reasons.
+        _, step, got = advice_in(run, ExitClass.UNKNOWN)
+        if step is NextStep.AWAIT_RETRY and got and (had := run.integer("MemoryProvisioned")):
+            found.add((had, got))
+    return sorted(found)

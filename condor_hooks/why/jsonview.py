@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from condor_hooks.agreements import attributes
 from condor_hooks.display.wording import utc_stamp
 from condor_hooks.reading.holds import Hold
+from condor_hooks.verdict.troubles import Trouble
 from condor_hooks.why.answer import Answer
 from condor_hooks.why.commands import Fix
 from condor_hooks.why.dag import Dag
@@ -32,6 +34,10 @@ def _reason(stop: Hold) -> dict[str, Any]:
     }
 
 
+def _trouble(trouble: Trouble | None) -> dict[str, Any] | None:
+    return trouble and {"since": utc_stamp(int(trouble.since)), "on": trouble.detail or None}
+
+
 def _group(group: Group) -> dict[str, Any]:
     return {
         "ids": [member.job.id for member in group.members],
@@ -54,7 +60,7 @@ def _stderr(stderr: Stderr) -> dict[str, Any]:
 
 
 def _job(about: Explanation, schedd: Sequence[str]) -> dict[str, Any]:
-    started, ended, hold, stall = about.runs.started, about.job.ended, about.hold, about.stall
+    started, ended, hold = about.runs.started, about.job.ended, about.hold
     return {
         "id": about.job.id,
         "owner": about.job.owner,
@@ -73,7 +79,9 @@ def _job(about: Explanation, schedd: Sequence[str]) -> dict[str, Any]:
         "many_starts": about.runs.needless_starts or None,
         "use": {name: amount._asdict() for name, amount in about.use._asdict().items()},
         "lost": {"count": about.lost_count, "processes": about.lost} if about.lost else None,
-        "stalled": stall and {"since": utc_stamp(stall.since), "on": stall.on or None},
+        **{kind: _trouble(about.troubles.get(kind)) for kind in attributes.OF_TROUBLES},
+        "busy_threads": about.busy_threads,
+        "next_step": about.advice.step if about.is_judged else None,
         "node": about.runs.node or None,
         "dag_node": about.job.text("DAGNodeName") or None,
         "started": utc_stamp(started) if started else None,

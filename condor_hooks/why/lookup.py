@@ -6,13 +6,14 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from condor_hooks.agreements import attributes
 from condor_hooks.display.wording import counted
 from condor_hooks.errors import UserError
 from condor_hooks.reading.endings import Outcome
 from condor_hooks.reading.files import Files
 from condor_hooks.reading.jobad import JobAd, as_expression
 from condor_hooks.reading.jobid import JobId
-from condor_hooks.reading.runs import MANY_STARTS
+from condor_hooks.reading.runs import IS_IN_TROUBLE, MANY_STARTS
 from condor_hooks.reading.sources import QueueAndHistory
 from condor_hooks.why.explanation import ATTRIBUTES, Explanation
 
@@ -20,12 +21,12 @@ from condor_hooks.why.explanation import ATTRIBUTES, Explanation
 MOST_JOBS_OF_A_FILE = 50_000
 
 _TROUBLED_IN_THE_QUEUE = (
-    "JobStatus == 5 || isString(ChirpStalledOn) || ChirpLostCount > 0"
+    f"JobStatus == 5 || {IS_IN_TROUBLE}"
     f" || NumJobStarts >= {MANY_STARTS} || NumShadowExceptions >= {MANY_STARTS}"
 )
 _TROUBLED_IN_THE_HISTORY = (
-    "JobStatus == 3 || ExitCode =!= 0 || ExitBySignal =?= true || ChirpLostCount > 0"
-    ' || (ChirpExitClass ?: "Exited") != "Exited"'
+    f"JobStatus == 3 || ExitCode =!= 0 || ExitBySignal =?= true || {attributes.LOST_COUNT} > 0"
+    f' || ({attributes.CLASS} ?: "Exited") != "Exited"'
 )
 
 
@@ -81,6 +82,8 @@ def _by_id_in_files(files: Files, wanted: JobId) -> tuple[list[Explanation], lis
 def _ask_schedd(source: QueueAndHistory, constraint: str, is_one_job: bool) -> list[Explanation]:
     # The queue comes first, so that a job that leaves it meanwhile is still found.
     ads = list(source.schedd.queue(constraint, ATTRIBUTES))
+    if len(ads) == 1 and ads[0].is_running and ads[0].node:
+        source.schedd.refresh(ads[0])
     if not (is_one_job and ads):
         ads += source.schedd.recent_history(constraint, ATTRIBUTES, 1 if is_one_job else -1)
     return explained(ads)
@@ -134,4 +137,4 @@ def troubled(source: QueueAndHistory, user: str, since: int) -> list[Explanation
 def _was_dismissed(about: Explanation) -> bool:
     """Someone who removes a job that is not in trouble needs no explanation of that."""
     is_meant = about.ending.outcome == Outcome.REMOVED and not about.ending.removal
-    return is_meant and not (about.stall or about.lost or about.died_at_its_memory_limit)
+    return is_meant and not (about.troubles or about.lost or about.died_at_its_memory_limit)

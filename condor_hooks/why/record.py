@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from condor_hooks.display.wording import duration
+from condor_hooks.display.wording import duration, local_time
 from condor_hooks.reading.endings import Ending, Outcome
 from condor_hooks.reading.holdkinds import VACATE_CAUSES, HoldKind
 from condor_hooks.reading.holds import Hold
@@ -13,6 +14,7 @@ from condor_hooks.reading.jobad import JobAd, Status
 from condor_hooks.reading.runs import Runs
 from condor_hooks.reading.usage import Amount
 from condor_hooks.verdict.signalnames import fault_meaning, signal_name
+from condor_hooks.verdict.troubles import IDLE, STALLED, Trouble
 from condor_hooks.why import holdfacts, holdwords
 
 CRLF = (
@@ -31,6 +33,32 @@ _SHELL_CODES = {
     126: "A shell exits with 126 when a command is not executable.",
     127: "Code 127 usually means that a command or a shared library was not found.",
 }
+
+
+class TroubleWords(NamedTuple):
+    label: str
+    clause: str  # It follows "is running, but".
+    opening: str
+
+
+TROUBLES = {
+    STALLED: TroubleWords("Stalled", "makes no progress", "It has made no progress"),
+    IDLE: TroubleWords("Idle", "does nothing", "It has used no CPU and moved no data"),
+}
+
+
+def since_and_on(trouble: Trouble) -> str:
+    on = trouble.detail
+    waits = f" ({on})"
+    if trouble.kind == STALLED:
+        waits = (
+            f", waiting on the mount {on}" if on[:1] == "/" else f", waiting in the kernel's {on}"
+        )
+    return f"since {local_time(int(trouble.since))}{waits if on else ''}"
+
+
+def about_a_trouble(trouble: Trouble) -> str:
+    return f"{TROUBLES[trouble.kind].opening} {since_and_on(trouble)}."
 
 
 def exit_clause(ending: Ending) -> str:

@@ -13,12 +13,15 @@ from typing import NamedTuple
 from condor_hooks.reading.holdkinds import HoldKind
 from condor_hooks.reading.usage import Amount
 from condor_hooks.verdict import rules
+from condor_hooks.verdict.findings import crowds
 from condor_hooks.why.explanation import Explanation
 
 _FEWEST_JOBS = 2
 _MARGIN = 1.2
 # A job that keeps its cores busy shows a little more than their number.
 _SPARE_CORE = 0.25
+# Without request_disk, a job asks for no more than its input.
+_SPARE_KB = 64 << 10
 
 
 def _with_a_margin(used: float, smallest_step: int) -> int:
@@ -155,3 +158,21 @@ def sizings(jobs: Iterable[Explanation], submit_files: Mapping[str, str]) -> lis
     found = [_sizing(key[0], alike) for key, alike in kinds.items() if _is_telling(alike)]
     known = [sizing for sizing in found if sizing.fitted + sizing.ran_out >= _FEWEST_JOBS]
     return sorted((sizing for sizing in known if sizing.spreads), key=lambda sizing: -sizing.jobs)
+
+
+def misfits(about: Explanation) -> list[str]:
+    """Tells which of one job's requests for cores and disk is far from its use."""
+    _, cores, disk = RESOURCES
+    (_, cpus, busy), (_, kb, used_kb) = _amount(about, cores), _amount(about, disk)
+    if about.job.is_running:
+        busy = about.use.cpus.used
+    told = []
+    if crowds(about.busy_threads, cpus) or (cpus and (busy or 0) > cpus * _MARGIN + _SPARE_CORE):
+        line = cores.line(max(about.busy_threads or 0, cores.enough_for(busy or 0)))
+        told.append(f"It crowds its cores: ask for `{line}`, or have it start fewer threads.")
+    elif cpus and busy is not None and about.has_succeeded and 2 * cores.enough_for(busy) <= cpus:
+        line = cores.line(cores.enough_for(busy))
+        told.append(f"On average it left most of its cores idle: `{line}` may do.")
+    if kb and used_kb and used_kb > kb + _SPARE_KB:
+        told.append(f"It outgrew its disk: ask for `{disk.line(disk.enough_for(used_kb))}`.")
+    return told

@@ -1,6 +1,7 @@
 """Idle and on what, crowding its cores, at which limit, and what its stderr suggests."""
 
 import json
+import re
 
 import pytest
 
@@ -109,10 +110,23 @@ def test_why_says_whether_the_work_was_saved(pool, script, extra, words):
     job.command("condor_vacate_job")
     ad = job.wait_for_ad(lambda ad: ad["JobStatus"] == 1 and "LastVacateTime" in ad, "its eviction")
     told = _why(job)
+    if place := re.search(r"\$\(SPOOL\)(\S+)", told):
+        assert pool.sh(f"cat $(condor_config_val SPOOL){place[1]}/state").strip() == "1"
+    assert bool(place) == (words == "were sent back")
     job.command("condor_rm")
     assert ("ChirpStoppedAfter" in ad) == ("saver" in script)
     assert words in told
     assert "saver" in script or "code 0" not in told
+
+
+@on(DEFAULTS)
+def test_why_has_fresh_figures_of_a_job_that_the_queue_knows_nothing_of(pool):
+    job = pool.submit("echo >$CASE/ready; await go")
+    job.wait_for_file("ready")
+    told = _why(job)
+    job.touch("go")
+    assert "figures are from its startd" in told
+    assert "Its node runs condor-hooks" in told or "It is supervised" in told
 
 
 @on("nested")

@@ -86,3 +86,25 @@ def test_damage_is_noticed_on_several_cores_too(tmp_path, monkeypatch):
         answer("report", history)
     report = answer("report", history, "--skip-damaged")
     assert (report["jobs"], report["notes"]) == (19, ["Left out 1 damaged part."])
+
+
+def test_idle_core_hours_are_counted_and_a_common_peer_stands_out(tmp_path):
+    idle = {"ChirpIdleSince": ads.MIDNIGHT + ads.DAY - 1800, "RequestCpus": 4}
+    waits = [f"fit: a reply from 192.0.2.{n}:1094; run.sh: its child" for n in (9, 9, 9, 7)]
+    jobs = [values(ads.EVICTED, proc=n, ChirpIdleOn=on, **idle) for n, on in enumerate(waits)]
+    found = answer("report", saved(tmp_path, history_text(*jobs)))
+    assert found["all_runs"]["idle"] == {"runs": 4, "core_hours": 8, "example": "12.0"}
+    assert [(p["kind"], p["subject"], p["count"]) for p in found["patterns"]] == [
+        ("idle-peer", "192.0.2.9:1094", 3)
+    ]
+
+
+@pytest.mark.parametrize(("failing", "blamed"), [({0}, ["node0"]), ({0, 1, 2, 3}, [])])
+def test_a_hint_counts_against_a_node_only_if_the_others_lack_it(tmp_path, failing, blamed):
+    lacking = {**ads.FAILED, "ChirpExitHint": "missing-library"}
+    jobs = [
+        values(lacking if n % 4 in failing else ads.EXITED, proc=n, nodes=[f"node{n % 4}"])
+        for n in range(40)
+    ]
+    patterns = answer("report", saved(tmp_path, history_text(*jobs)))["patterns"]
+    assert [p["subject"] for p in patterns if p["kind"] == "node-hint"] == blamed

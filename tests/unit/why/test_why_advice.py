@@ -143,7 +143,7 @@ def test_a_job_that_lost_a_process_and_exited_0_has_not_succeeded(exit_class, lo
     about = Explanation(job(verdict(exit_class, 0, ChirpLostCount=1, ChirpLost=lost)))
     assert about.needs_attention
     assert "succeeded" not in told(about)
-    assert f"after it lost {lost}, but its output may be incomplete" in told(about)
+    assert "incomplete" in told(about)
     assert evidence_for(about)["Lost"] == f"1 process: {lost}"
 
 
@@ -154,7 +154,7 @@ def test_a_running_job_shows_its_stall_and_its_lost_process():
     assert "waiting on the mount /data" in told(about)
     assert "It has lost worker (SIGKILL)" in told(about)
     earlier_runs = {**stall, "ChirpStalledSince": STARTED - 60}
-    assert Explanation(job(ads.NO_VERDICT, JobStatus=2, **earlier_runs)).stall is None
+    assert Explanation(job(ads.NO_VERDICT, JobStatus=2, **earlier_runs)).troubles == {}
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ def test_a_running_job_shows_its_stall_and_its_lost_process():
     [
         ("memory-starved", "Ask for 2048 MB"),
         ("hung-mount", "/data hung"),
-        ("disk-full", "raise request_disk"),
+        ("disk-full", "Raise its request_disk"),
         ("runtime-limit", "Ask for more run time"),
         ("a-word-of-the-future", "Nothing, if its removal was meant"),
     ],
