@@ -43,6 +43,10 @@ TIMES_ITSELF = (
 )
 COMPUTES = "$x += $_ * $_ for 1 .. $ARGV[0] * 3000"
 FORKS = "fork ? wait : exec '/bin/true' for 1 .. $ARGV[0] / 5"
+TEN_PROCESSES = "pipe $in, $out; fork or last for 1 .. 9; <$in>"
+THOUSAND_THREADS = (
+    "use threads stack_size => 65536; threads->create(sub { sleep })->detach for 1 .. 1000; sleep"
+)
 NOTES_SIGTERM = (
     "use Time::HiRes qw(clock_gettime); $| = 1; $SIG{TERM} = sub { print clock_gettime(1); exit };"
     " print qq(ready\\n); sleep"
@@ -224,6 +228,21 @@ def idle_cpu(bench, settle_s=20, watch_s=60):
         _wake(process)
 
 
+def watching(bench, settle_s=70, watch_s=120):
+    """Idle jobs cost the most, since we also look up what each of their threads waits for."""
+    jobs = {"10 processes": TEN_PROCESSES, "1,000 threads": THOUSAND_THREADS}
+    perl = [*bench.wrapper, "/usr/bin/perl", "-e"]
+    started = {name: bench.start([*perl, job])[0] for name, job in jobs.items()}
+    time.sleep(settle_s)
+    pids = {name: _beside_the_job(process) for name, process in started.items()}
+    before = {name: _cpu_s(ours) for name, ours in pids.items()}
+    time.sleep(watch_s)
+    for name, process in started.items():
+        share = 100 * (_cpu_s(pids[name]) - before[name]) / watch_s
+        print(f"CPU beside a job of {name}: {share:.3f}% of a core")
+        _wake(process)
+
+
 def slowdown(bench):
     for title, work in (("CPU-bound", COMPUTES), ("fork-heavy", FORKS)):
         job = [
@@ -282,6 +301,7 @@ PARTS = {
     "expressions": expressions,
     "memory": memory,
     "idle": idle_cpu,
+    "watching": watching,
     "slowdown": slowdown,
     "signal": signal_delay,
 }

@@ -87,6 +87,7 @@ class OomWatch:
                 self._close()  # That is no OOM, and the node service restores the cgroup.
         if self.ledger.kills:
             self._vanished = self._vanished or vanished
+            self._slot_has_kills = self._slot_has_kills or self._cgroup.has_kills_in_slot()
 
     def _close(self) -> None:
         if self._counts:

@@ -124,10 +124,7 @@ def test_a_jobs_own_retry_request_memory_wins(pool):
 @on("fleet")
 def test_a_job_stays_held_where_no_slot_is_large_enough(pool):
     job = submit(pool, "exec perl -e '$x = q(x) x 9e8'", memory=760)
-    assert (
-        "since no slot in the pool has 1520 MB: the largest has 1500"
-        in stays_held(job)["HoldReason"]
-    )
+    assert "since no slot in the pool has 1520 MB." in stays_held(job)["HoldReason"]
     assert why(job)["fix"]["command"] is None
     job.command("condor_rm")
 

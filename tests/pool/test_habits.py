@@ -26,7 +26,9 @@ def test_a_jobs_recipe_for_code_34(pool):
 
 @on(DEFAULTS)
 def test_a_request_alone_that_waits_for_code_34(pool):
-    _recovers(pool.submit("hog 100", extra=f"{GROWS_AFTER_34}periodic_release = NumHolds < 2"), 34)
+    outlives_its_child = "hog 100 || await never"
+    recipe = f"{GROWS_AFTER_34}periodic_release = NumHolds < 2"
+    _recovers(pool.submit(outlives_its_child, extra=recipe), 34)
 
 
 @on("managed-v2")
@@ -117,6 +119,7 @@ def test_a_dry_run_shows_each_knob_with_its_old_value(pool):
 
 
 @on("managed-v2")
+@alone  # The starter's first update must have the supervisor's.
 def test_a_job_that_the_sites_policy_holds_was_evicted(pool):
     job = pool.submit("again || exec saver $CASE", extra="+SiteEvicts = true")
     ad = job.held()

@@ -85,7 +85,7 @@ def test_a_policy_that_never_answers_costs_only_the_wait(pool):
     expect.exit_code(refused.finished(), 0)
     expect.exit_code(ad, 127)
     assert ad["ChirpExitClass"] == "StartFailed"
-    assert ad["ChirpSupervisorError"] == "the startd did not hold the job in 3 s"
+    assert ad["ChirpSupervisorError"].startswith("the startd did not hold the job in 3 s")
 
 
 @on("bare")

@@ -1,4 +1,4 @@
-"""What `why` says of a job's waits, its cores and disk, its saved work, and its verdict's advice."""
+"""What `why` says of a job's waits, its cores and disk, its saved work, and its next step."""
 
 import time
 
