@@ -102,14 +102,14 @@ def _no_hold(fact: str, seen: Circumstances) -> Finding:
 def _verdict_miss(trial: Trial, ad: JobAd, seen: Circumstances) -> Finding | None:
     job, isolation = trial.title, ad.get(attributes.ISOLATION, "")
     if ad.get(attributes.RUN) != ad.get("JobCurrentStartDate"):
-        if seen.supervise:
-            cause = f"{job} has no verdict. CONDOR_HOOKS_SUPERVISE is {seen.supervise}."
-            return unknown(cause, "Check as a --user whose jobs are supervised.")
         if seen.observes_only and ad.get("HoldReasonCode") == _HTCONDORS_HOLD:
             return ok(
                 f"{job} was held by HTCondor's own check, as it is while we only observe. That "
                 "hold drops our verdict until the submit node has `configure submit`."
             )
+        if seen.supervise:
+            cause = f"{job} has no verdict. CONDOR_HOOKS_SUPERVISE is {seen.supervise}."
+            return unknown(cause, "Check as a --user whose jobs are supervised.")
         return critical(
             f"{job} has no verdict: it was not supervised, or chirp is closed to the wrapper.",
             "Repair what the other checks name, and look for condor-hooks in the node's syslog.",
