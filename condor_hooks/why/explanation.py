@@ -1,15 +1,13 @@
-"""What happened to one job, in plain words."""
+"""What is known about one job, and its headline."""
 
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from condor_hooks.agreements import attributes
-from condor_hooks.display.wording import counted, duration
 from condor_hooks.reading import expressions, holds, runs, usage
 from condor_hooks.reading.advice import Advice, advice_in
 from condor_hooks.reading.endings import Outcome
@@ -36,7 +34,7 @@ ATTRIBUTES = (
 
 _SIGKILL = 9
 
-_CLASS_HEADLINES: dict[str, str] = {
+CLASS_HEADLINES: dict[str, str] = {
     ExitClass.OUT_OF_MEMORY: "ran out of the memory that it asked for",
     ExitClass.NODE_OUT_OF_MEMORY: "was killed because its node ran short of memory",
     ExitClass.EVICTED: "was stopped by HTCondor",
@@ -50,27 +48,9 @@ _CLASS_HEADLINES: dict[str, str] = {
 _STANDING_HEADLINES = {
     Standing.RUNNING: "is still running",
     Standing.LOST: "lost its supervisor, so there is no verdict",
-    Standing.STOPPED: _CLASS_HEADLINES[ExitClass.EVICTED],
+    Standing.STOPPED: CLASS_HEADLINES[ExitClass.EVICTED],
     Standing.UNSUPERVISED: "has no verdict for its last run",
     Standing.NEVER_RAN: "has not run",
-}
-_WITHOUT_A_VERDICT = {
-    Standing.LOST: [
-        "A supervisor began this run, and its verdict never arrived. That happens when the "
-        "node goes down or out of reach, when the supervisor is killed together with the job, "
-        "or when a hold or an eviction drops the last update.",
-        "Known: what it reported before that, and what HTCondor recorded. "
-        "Not known: what ended the job, and its memory use after the last report.",
-    ],
-    Standing.STOPPED: [
-        "HTCondor records that it ended this run itself. The supervisor gave no verdict, as "
-        "after a hard kill, or a checkpoint that the job was meant to go on from."
-    ],
-    Standing.DROPPED: [
-        "This is HTCondor's own record, unverified: the hold came before the run's verdict had "
-        "reached the queue."
-    ],
-    Standing.NEVER_RAN: ["It has not started on any node, so there is nothing to judge."],
 }
 # A verdict of these classes is itself the reason for a hold of these kinds.
 _EXPLAINED_HOLDS = (HoldKind.MEMORY, HoldKind.NODE_POLICY, HoldKind.START, HoldKind.OTHER)
@@ -78,10 +58,9 @@ _FAULTS: dict[str | None, Fault] = {
     ExitClass.OUT_OF_MEMORY: Fault.JOB,
     ExitClass.NODE_OUT_OF_MEMORY: Fault.NODE,
 }
-_STAYS_HELD = (NextStep.MORE_MEMORY, NextStep.LESS_MEMORY)
 _VAGUE_STOPS = (*POLICIES, HoldKind.REQUESTED, HoldKind.OTHER)
 _SAYS_NO_MORE_THAN_HTCONDOR = (None, ExitClass.EVICTED, ExitClass.UNKNOWN)
-_FAILURES = (
+FAILURES = (
     ExitClass.OUT_OF_MEMORY,
     ExitClass.NODE_OUT_OF_MEMORY,
     ExitClass.EXTERNAL_KILL,
@@ -104,7 +83,7 @@ class Explanation:
         self, job: JobAd, epochs: Sequence[JobAd] = (), is_alone_in_its_log: bool = False
     ) -> None:
         self.job = job
-        self._epochs = epochs
+        self.epochs = epochs
         self._is_alone_in_its_log = is_alone_in_its_log
         self.runs = Runs(job)
         self.ending = self.runs.ending
@@ -226,7 +205,7 @@ class Explanation:
     def earlier_runs(self) -> list[tuple[EarlierRun, str]]:
         """Each comes with a label: its class, or else what HTCondor recorded of its ending."""
         found = {run.started: (run, run.exit_class) for run in self.runs.earlier}
-        for epoch in self._epochs:
+        for epoch in self.epochs:
             about = Explanation(epoch)
             if (started := about.runs.started) and started != self.runs.started:
                 run = EarlierRun(about.exit_class or ExitClass.UNKNOWN, about.runs.node, started)
@@ -271,7 +250,7 @@ class Explanation:
 
     @property
     def retry_steps(self) -> list[tuple[int, int]]:
-        return holdfacts.retry_steps(self.job, self._epochs)
+        return holdfacts.retry_steps(self.job, self.epochs)
 
     @property
     def coming_retry_mb(self) -> int | None:
@@ -319,7 +298,7 @@ class Explanation:
         is_policy = self.hold.by_code in (HoldKind.JOB_POLICY, HoldKind.SITE_POLICY)
         if self.exit_class in (ExitClass.OUT_OF_MEMORY, ExitClass.START_FAILED) and is_policy:
             return False
-        is_explained = self.exit_class in (*_FAILURES, ExitClass.START_FAILED)
+        is_explained = self.exit_class in (*FAILURES, ExitClass.START_FAILED)
         return not (is_explained and self.hold.kind in _EXPLAINED_HOLDS)
 
     @property
@@ -351,106 +330,7 @@ class Explanation:
         if exit_class == ExitClass.EXTERNAL_KILL and code is not None:
             return f"had a process killed from outside, and exited with code {code}"
         if exit_class != ExitClass.EXITED or code is None:
-            return _CLASS_HEADLINES[exit_class]
+            return CLASS_HEADLINES[exit_class]
         if code:
             return record.exit_clause(self.ending)
         return "exited with code 0, but lost a process" if self.lost else "succeeded"
-
-    @property
-    def account(self) -> list[str]:
-        """Tells what happened, and what cannot be known."""
-        told = []
-        if self.is_led_by_its_hold:
-            is_failure = self.is_judged and self.exit_class in _FAILURES
-            cause = _CLASS_HEADLINES[self.exit_class] if is_failure and self.exit_class else ""
-            told += record.about_the_hold(self.job, self.ending, cause)
-        if self.is_judged:
-            told = [*self._judged(), *told]
-        elif self.runs.standing == Standing.RUNNING:
-            told += self._running()
-        else:
-            told += self._without_a_verdict()
-        if self.died_at_its_memory_limit:
-            told.insert(0, record.about_the_memory_limit(self.use.memory_mb))
-        if starts := self.runs.needless_starts:
-            endings = [label for _, label in self.earlier_runs]
-            told.insert(0, record.about_the_restarts(starts, endings, self._epochs))
-        if self.is_held_falsely:
-            told.append(
-                "HTCondor held it for memory, but the supervisor guarded its limit and did not "
-                "see it reached: the shortage was the node's or a parent cgroup's."
-            )
-        if self.ran_until_stopped:
-            told += savedwork.account(self.job, self.runs)
-        if self.job.is_epoch:
-            told.append("An epoch history ends with the run, so the job may have moved on since.")
-        if self.runs.has_stale_verdict:
-            stale = self.job.text(attributes.CLASS) or ExitClass.UNKNOWN
-            told.append(f"The verdict in its ad ({stale}) is from an earlier run, not this one.")
-        return told
-
-    def _reason(self) -> str:
-        if self.has_crlf_script:
-            return record.CRLF
-        is_still_true = self.job.status == Status.HELD and self.advice.step in _STAYS_HELD
-        reason = self.job.text(attributes.REASON) if is_still_true else self.advice.account
-        return reason or "The verdict gives no reason."
-
-    def _judged(self) -> list[str]:
-        job = self.job
-        told = [self._reason()]
-        if self.exit_class == ExitClass.EXITED and not self.cause:
-            told += record.about_the_exit(self.ending)
-            if self.ending.signal_behind_a_shell == _SIGKILL and self.oom_kills == 0:
-                told[-1] += " It was not for memory."
-        # The reason of a kill or a crash has this warning already.
-        is_warned = self.exit_class in (ExitClass.EXTERNAL_KILL, ExitClass.CRASHED) and self.lost
-        if self.exit_code == 0 and (self.lost or self.exit_class in _FAILURES) and not is_warned:
-            lost = f" after it lost {self.lost}" if self.lost else ""
-            told.append(f"Its exit code was 0{lost}, but its output may be incomplete.")
-        if job.is_running:
-            told.append("HTCondor has yet to end this run.")
-        return told
-
-    def _running(self) -> list[str]:
-        job = self.job
-        told = [record.about_a_trouble(trouble) for trouble in self.troubles.values()]
-        if self.oom_kills:
-            killed = counted(self.oom_kills, "process")
-            told.append(f"The kernel has killed {killed} of it for memory, and the job goes on.")
-        if self.lost:
-            in_vain = ", and may be waiting for that in vain" if self.troubles else ""
-            told.append(f"It has lost {self.lost}{in_vain}.")
-        is_on_our_node = job.flag("MachineAttrCondorHooksGuardsEveryJob0") or (
-            job.slot and job.slot.flag("CondorHooksSupervise")
-        )
-        if self.runs.is_supervised:
-            told.append("It is supervised, and gets its verdict when it ends.")
-        elif is_on_our_node:
-            told.append(
-                "Its node runs condor-hooks. The supervisor's figures reach the queue with the "
-                "shadow's updates, which by default come every 15 minutes."
-            )
-        elif not job.slot:
-            told.append(
-                "The queue does not show whether it is supervised. A supervisor's first figures "
-                "can take 20 minutes to get there."
-            )
-        if self.runs.is_current and (sampled := job.time(attributes.SAMPLED_AT)):
-            age = duration(max(0, int(time.time()) - sampled))
-            told.append(f"The supervisor's figures are {age} old.")
-        age = "from its startd, and by default under 5" if job.slot else "by default up to 20"
-        return [*told, f"HTCondor's own figures are {age} minutes old."]
-
-    def _without_a_verdict(self) -> list[str]:
-        standing = self.runs.standing
-        if self.job.is_listed:
-            return [record.LISTED]
-        if self.removal and standing == Standing.LOST:
-            return []
-        if standing not in (Standing.UNSUPERVISED, Standing.DROPPED):
-            return _WITHOUT_A_VERDICT[standing]
-        told = record.about_the_exit(self.ending)
-        if self.hold and self.hold.is_for_an_oom:
-            told.append(record.MEMORY_HOLD_CAN_BE_FALSE)
-        return [*told, *_WITHOUT_A_VERDICT.get(standing, [record.caveat(self.ending)])]

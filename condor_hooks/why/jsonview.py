@@ -10,6 +10,7 @@ from condor_hooks.agreements import attributes
 from condor_hooks.display.wording import utc_stamp
 from condor_hooks.reading.holds import Hold
 from condor_hooks.verdict.troubles import Trouble
+from condor_hooks.why.account import account_of
 from condor_hooks.why.answer import Answer
 from condor_hooks.why.commands import Fix
 from condor_hooks.why.dag import Dag
@@ -87,7 +88,7 @@ def _job(about: Explanation, schedd: Sequence[str]) -> dict[str, Any]:
         "started": utc_stamp(started) if started else None,
         "ended": utc_stamp(ended) if started and ended else None,
         "headline": about.headline,
-        "account": about.account,
+        "account": account_of(about),
         "stderr": about.stderr and _stderr(about.stderr),
         "evidence": evidence_for(about),
         "memory": {"requested_mb": about.requested_mb, **asdict(about.memory)},

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from condor_hooks.display.screen import Screen
 from condor_hooks.display.wording import counted, duration, local_time
 from condor_hooks.why import memorychart
+from condor_hooks.why.account import account_of
 from condor_hooks.why.answer import Answer
 from condor_hooks.why.commands import Fix
 from condor_hooks.why.dag import Dag
@@ -62,7 +63,7 @@ def _show_job(screen: Screen, about: Explanation, fix: Fix | None, others: int =
     screen.prose(f"Job {about.job.id} {about.headline}.", style=f"bold {colour}")
     screen.prose(_whereabouts(about), style="dim")
     screen.line()
-    for paragraph in about.account:
+    for paragraph in account_of(about):
         screen.prose(paragraph)
     if about.stderr:
         _show_stderr(screen, about.stderr)

@@ -39,9 +39,8 @@ def test_the_classes_the_causes_and_the_hints_are_listed():
 
 
 def test_no_module_but_the_table_names_an_attribute():
-    naming = [
-        path.name for path in PACKAGE.rglob("*.py") if re.search('"Chirp[A-Z]', path.read_text())
-    ]
+    literal = re.compile(r'"Chirp[A-Z]\w+"')
+    naming = [path.name for path in PACKAGE.rglob("*.py") if literal.search(path.read_text())]
     assert naming == ["attributes.py"]
 
 

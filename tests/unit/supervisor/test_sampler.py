@@ -34,6 +34,7 @@ class Folder:
         cgroup = SimpleNamespace(
             job=main.parent, main=main, counts=self.counts, limit_mb=56, slot_is_ours=True
         )
+        cgroup.has_kills_in_slot = lambda: True
         self._watch = OomWatch(cgroup, track_processes=False)
         self._sampler = Sampler(SimpleNamespace(cgroup=cgroup, processes=list), "", 900)
 
@@ -78,6 +79,7 @@ def test_a_passing_error_loses_no_oom(cgroup, monkeypatch):
         assert cgroup.look(1, must_count=True, events=oom, events_local=oom).oom_kills == 0
     report = cgroup.look(2)
     assert (report.oom_kills, report.oom_limits) == (1, {"own"})
+    assert report.slot_has_oom_kills  # although the main process has not ended
 
 
 def test_the_sandbox_is_measured_on_the_way_to_a_full_disk(tmp_path):

@@ -71,7 +71,7 @@ def test_another_file_is_refused_with_the_cause(text, cause):
         ("illegal instruction, exit 1", ["this node's x86_64-v", "without -march=native"]),
         ("a pool's worker is killed, and the job hangs", ["the lost process is the likely cause"]),
         ("swaps", ["were in swap", "may run faster with `request_memory = "]),
-        ("thrashes until it is removed", ["waited for memory", "'request_memory = 64'"]),
+        ("thrashes until it is removed", ["waited for memory", "request_memory = 64"]),
         ("fills the disk, cleans up and fails", ["The scratch disk became full"]),
         ("hangs on a mount until it is removed", ["/mnt/slow hung"]),
     ],

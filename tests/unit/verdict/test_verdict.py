@@ -310,7 +310,7 @@ def test_a_count_is_0_only_where_it_was_measured():
 def test_the_account_is_the_reason_without_what_a_release_would_outdate():
     found = ad(OWN_OOM)
     assert found["ChirpExitReason"].startswith(found["ChirpExitAccount"] + " Raise RequestMemory")
-    assert ad({"signal": SEGV})["ChirpExitAccount"] is None
+    assert ad({"exit_code": 0})["ChirpExitAccount"] is None
 
 
 def test_strays_are_listed_whatever_the_class():

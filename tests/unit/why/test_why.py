@@ -15,6 +15,7 @@ from condor_hooks.reading.jobid import JobId, parse_job_id
 from condor_hooks.reading.schedd import Schedd, choose_schedd
 from condor_hooks.reading.sources import open_all_schedds
 from condor_hooks.why import explanation, jsonview, memorychart, view
+from condor_hooks.why.account import account_of
 from condor_hooks.why.answer import Answer
 from condor_hooks.why.evidence import evidence_for
 from condor_hooks.why.explanation import Explanation, Memory
@@ -110,7 +111,7 @@ def test_commands_go_to_the_schedd_that_was_asked():
 def test_an_earlier_runs_verdict_is_not_taken_for_this_runs(status, standing):
     about = Explanation(job(ads.OWN_OOM, JobStatus=status, **LATER_RUN))
     assert (about.runs.standing, about.exit_class, about.memory) == (standing, None, Memory())
-    assert "(OutOfMemory) is from an earlier run" in about.account[-1]
+    assert "(OutOfMemory) is from an earlier run" in account_of(about)[-1]
     assert [label for _, label in about.earlier_runs] == ["OutOfMemory"]
     assert "OOM kills" not in evidence_for(about)
 
@@ -118,7 +119,7 @@ def test_an_earlier_runs_verdict_is_not_taken_for_this_runs(status, standing):
 def test_a_lost_supervisor_is_recognised_by_the_history_alone():
     about = Explanation(job(ads.NO_VERDICT, ChirpSupervisedRun=None, ChirpGuardedRun=None))
     assert (about.runs.standing, about.exit_class) == ("lost", "Unknown")
-    assert "Not known: what ended the job" in about.account[1]
+    assert "Not known: what ended the job" in account_of(about)[1]
     assert evidence_for(about)["Memory"].startswith("peak last reported 300 MB")
 
 
@@ -138,8 +139,8 @@ def test_a_run_that_htcondor_chose_to_end_has_not_lost_its_supervisor(code, stan
 def test_a_job_that_ran_without_us_shows_what_htcondor_knows():
     about = Explanation(job(ExitBySignal=True, ExitSignal=9, MemoryUsage=700))
     assert about.headline == "was killed by SIGKILL"
-    assert "unverified" in about.account[1]
-    assert "Not known: who sent a signal" in about.account[1]
+    assert "unverified" in account_of(about)[1]
+    assert "Not known: who sent a signal" in account_of(about)[1]
     assert evidence_for(about) == {
         "Memory": "request 1024 MB, HTCondor's polled usage 700 MB",
         "Signal": "SIGKILL",

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from condor_hooks.errors import UserError
+from condor_hooks.why.account import account_of
 from condor_hooks.why.evidence import evidence_for
 from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.fixes import fix_for
@@ -29,7 +30,7 @@ REAL_OUTPUT = {
 
 
 def told(about):
-    return " ".join([about.headline, *about.account, fix_for(about).advice])
+    return " ".join([about.headline, *account_of(about), fix_for(about).advice])
 
 
 def failing_with(path, ending=ads.FAILED, **attributes):

@@ -7,6 +7,7 @@ import pytest
 from condor_hooks.reading import prose
 from condor_hooks.verdict.causes import ADVICE, CAUSES
 from condor_hooks.verdict.words import NextStep
+from condor_hooks.why.account import account_of
 from condor_hooks.why.evidence import evidence_for
 from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.fixes import fix_for
@@ -19,7 +20,7 @@ WAITS = "fit: a reply from 192.0.2.9:1094; run.sh: its child"
 
 
 def told(about):
-    return " ".join([about.headline, *about.account, fix_for(about).advice])
+    return " ".join([about.headline, *account_of(about), fix_for(about).advice])
 
 
 def running(**attributes):
@@ -84,7 +85,7 @@ def test_a_job_that_starved_on_a_short_node_is_not_told_to_ask_for_less():
 @pytest.mark.parametrize("cause", [one for one in CAUSES if one.next_step is not NextStep.NONE])
 def test_every_causes_step_gives_advice(cause):
     about = advised("Crashed", cause.next_step, ChirpExitCause=cause.word)
-    assert about.account == ["So it went."]
+    assert account_of(about) == ["So it went."]
     assert not fix_for(about).advice.startswith("Nothing")
 
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from condor_hooks.why.account import account_of
 from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.fixes import fix_for
 from tests.helpers import jobads as ads
@@ -116,7 +117,7 @@ def test_a_sites_memory_hold_does_not_mean_that_the_supervisor_was_lost():
     hold = {"JobStatus": 5, "HoldReasonCode": 26, "HoldReason": "memory limit exceeded"}
     about = Explanation(job(ads.NO_VERDICT, **hold))
     assert (about.runs.standing, about.headline) == ("dropped", "was held for memory")
-    assert "can be false" not in " ".join(about.account)
+    assert "can be false" not in " ".join(account_of(about))
 
 
 def test_a_sites_removal_is_trouble_and_ones_own_is_not(tmp_path):
