@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
@@ -93,18 +94,17 @@ class Schedd:
         """Takes a running job's figures from its startd, which hears of them every five minutes.
         The queue does only every fifteen."""
         htcondor2.param["QUERY_TIMEOUT"] = _STARTD_TIMEOUT_S
-        wanted = ["GlobalJobId", "CondorHooksSupervise", *_FIGURES_OF_A_SLOT]
+        slots, name = htcondor2.AdType.Startd, job.text("RemoteHost")
+        # The collector may know only the slot from which the job's was split.
+        names = ", ".join(map(json.dumps, [name, re.sub(r"_\d+@", "@", name, count=1)]))
+        is_the_jobs = f"GlobalJobId == {json.dumps(job.global_id)}"
         with suppress(*errors_of(htcondor2), IndexError):
             collector = htcondor2.Collector(self._pool) if self._pool else htcondor2.Collector()
-            slot = collector.directQuery(
-                htcondor2.DaemonType.Startd, job.text("RemoteHost"), wanted
-            )
-            if slot and (found := _job_ad(slot)).global_id == job.global_id:
-                job.slot = found
-                fresh = {name: found.real(name) for name in _FIGURES_OF_A_SLOT}
-                job.expressions.update(
-                    {name.lower(): found.expression(name) for name in fresh if fresh[name]}
-                )
+            known = collector.query(slots, f"member(Name, {{{names}}})", ["MyAddress"])
+            startd = htcondor2.Collector(known[0]["MyAddress"])
+            wanted = ["CondorHooksSupervise", *_FIGURES_OF_A_SLOT]
+            job.slot = slot = _job_ad(startd.query(slots, is_the_jobs, wanted)[0])
+            job.set(**{one: slot.get(one) for one in _FIGURES_OF_A_SLOT if slot.real(one)})
 
     def recent_history(
         self, constraint: str, attributes: Sequence[str], limit: int = -1, since: int | None = None
