@@ -21,7 +21,7 @@ class Role(Enum):
     NEWS = auto()  # of a running job's trouble
     FIGURE = auto()  # from samples, which a verdict without a supervisor leaves as they are
     PLAIN = auto()
-    MINOR = auto()  # never worth an event while it is 0
+    MINOR = auto()  # While it is 0, it is worth an event only for a hold.
 
 
 class Attribute(str):

@@ -93,18 +93,15 @@ class Executor:
     def send_now(self, _seconds: float = 0) -> None:
         """The shadow may have written to the queue just before it learnt of the verdict, so the
         essentials are sent even if it has them."""
-        unsent = self._unsent()
+        unsent, is_held = self._unsent(), self._verdict.action is Action.HOLD
         others = [name for name in unsent if _ROLES[name] is not Role.ESSENTIAL]
         with suppress(ChirpError):  # Then it counts as knowing nothing.
             known = self._chirp.get_from_shadow(*others)
             for name in others:
                 value = unsent[name]
                 is_minor = _ROLES[name] is Role.MINOR and not value and name not in known
-                if (
-                    is_minor
-                    or name == attributes.SAMPLED_AT
-                    or unparse(known.get(name)) == unparse(value)
-                ):
+                is_spared = name == attributes.SAMPLED_AT or (is_minor and not is_held)
+                if is_spared or unparse(known.get(name)) == unparse(value):
                     del unsent[name]
         self._is_in_queue = self._set_now(unsent)
 

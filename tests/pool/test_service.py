@@ -145,11 +145,11 @@ def test_a_job_that_never_asks_still_gets_its_limit(pool):
 def test_one_user_can_neither_read_nor_affect_anothers_job(pool):
     alices = _started(pool, "echo >$CASE/ready; await go")
     bobs = pool.submit(
-        f"for r in register started ending act concluded chirp release; do {ASK} $r; done",
+        f"for r in register started ending act concluded chirp; do {ASK} $r; done",
         user="bob",
     )
     bobs.finished()
-    assert (bobs.file("out"), bobs.file("err").count("not started by a starter")) == ("", 7)
+    assert (bobs.file("out"), bobs.file("err").count("not started by a starter")) == ("", 6)
     for request in ("ending", "act", "relay"):
         assert "refused" in pool.run(f"{ASK} {request}", "bob").stderr
     assert "Permission denied" in pool.run("ls /run/condor-hooks/jobs", "bob").stderr

@@ -29,7 +29,7 @@ CROWDS_ITS_CORE = (
 )
 FORKS_UNTIL_REFUSED = (
     "perl -e 'while (defined($p = fork)) { $p or exec q(sleep), 99; push @p, $p } "
-    "sleep 12; kill 9, @p; 1 while wait > 0; exit 1'"
+    "sleep 20 + time - $^T; kill 9, @p; 1 while wait > 0; exit 1'"
 )
 # By cause: the script, its class, words of the reason, and whether the kernel proves the cause.
 AT_A_LIMIT = {
