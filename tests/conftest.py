@@ -13,6 +13,9 @@ def pytest_addoption(parser):
     parser.addoption(
         "--all-sites", action="store_true", help="run each pool test at every site that it names"
     )
+    parser.addoption(
+        "--thorough", action="store_true", help="add the pool tests for which CI has no time"
+    )
 
 
 @pytest.hookimpl(wrapper=True)

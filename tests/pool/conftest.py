@@ -20,7 +20,7 @@ from tests.guest import fleet, image
 from tests.guest.pool import Pool
 from tests.pool.batch import SEED
 from tests.pool.progress import LOGS, note
-from tests.pool.sites import MAIN, SITES
+from tests.pool.sites import MAIN, SITES, THOROUGH
 
 GUESTS = 2
 SIDE_BY_SIDE = 6
@@ -57,8 +57,14 @@ def _is_alone(item):
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     order = [None, *SITES]
-    config.hook.pytest_deselected(items=[item for item in items if _site_of(item) not in order])
-    items[:] = [item for item in items if _site_of(item) in order]
+    is_thorough = config.getoption("--thorough") or config.getoption("--all-sites")
+
+    def is_wanted(item):
+        is_extra = _site_of(item) in THOROUGH or item.get_closest_marker("thorough")
+        return _site_of(item) in order and (is_thorough or not is_extra)
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
     items.sort(key=lambda item: (order.index(_site_of(item)), _is_alone(item)))
 
 

@@ -9,6 +9,7 @@ from tests.guest.pool import Site
 on = pytest.mark.on
 alone = pytest.mark.alone
 everywhere = pytest.mark.everywhere
+thorough = pytest.mark.thorough
 
 # Without the service, the starter's update carries the verdict.
 QUICK_UPDATES = """
@@ -178,6 +179,7 @@ _CONTAINERS = Site(
 SITES = {site.name: site for site in (*_ALL, *[_CONTAINERS] * bool(image.APPTAINER))}
 
 DEFAULTS, CONTROL = "nested-service", "htcondor-alone"
+THOROUGH = (CONTROL, "systemd-managed", "managed-hybrid")  # CI has no time for these.
 MANAGED = ("managed-v2", "managed-v1")
 WITH_SERVICE = ("nested-service", *MANAGED)
 SYSTEMD = ("systemd-managed", "systemd-nfs")

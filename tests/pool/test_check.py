@@ -3,7 +3,7 @@ bad setting goes into a private configuration that no daemon reads."""
 
 import json
 
-from tests.pool.sites import on
+from tests.pool.sites import on, thorough
 
 CAPABILITIES = {"wrapper", "namespace", "controller", "delegation", "expressions", "startd"}
 DANGEROUS = """
@@ -55,6 +55,7 @@ def test_a_healthy_node_passes_every_real_trial(pool):
 
 
 @on("nested")
+@thorough
 def test_dangerous_settings_are_named_with_their_place_and_fix(pool):
     folder, config = private_config(pool, DANGEROUS)
     pool.guest.write(f"{folder}/site-wrapper", '#!/bin/sh\nexec "$@"\n', mode=0o700)

@@ -6,7 +6,7 @@ import re
 from condor_hooks.condor import versions
 from tests.guest.machine import wait_for
 from tests.pool.needs import needs
-from tests.pool.sites import alone, on
+from tests.pool.sites import alone, on, thorough
 
 QUEUED = "condor_q -allusers -constraint CondorHooksCheck=!=undefined -af ClusterId"
 
@@ -29,6 +29,7 @@ SOUND = [
 
 @on("nested", "managed-v1", "systemd-nfs")
 @alone
+@thorough
 def test_a_sound_node_passes(pool):
     done, found = _trials(pool)
     assert found == SOUND
@@ -37,12 +38,14 @@ def test_a_sound_node_passes(pool):
 
 @on("nested-service")
 @alone
+@thorough
 def test_an_ordinary_user_sends_them_through_a_named_schedd(pool):
     assert _trials(pool, "--schedd submit@node1", "bob")[1] == SOUND
 
 
 @on("nested-service")
 @alone
+@thorough
 def test_the_jobs_are_removed_when_the_check_is_ended(pool):
     with pool.configured("START = false\n"):
         pid = pool.sh("condor-hooks check --jobs >/dev/null 2>&1 & echo $!", "bob").strip()
@@ -64,6 +67,7 @@ def test_an_exit_hook_that_costs_the_output_is_caught(pool):
 
 @on("nested")
 @alone
+@thorough
 def test_a_policy_that_cannot_see_the_verdict_is_caught(pool):
     # On a new HTCondor the first line alone is the policy of version 0.1.
     blind = "CONDOR_HOOKS_IN_UPDATE = false\n"

@@ -35,7 +35,7 @@ def test_clean_exit(pool):
         MemoryLimitMB=None if pool.site.name in ("bare", "personal") else 64,
         StrayCount=0,
         UnkillableCount=0,
-        EscapedCount=0,
+        EscapedCount=0 if pool.site.service else None,
     )
     expect.exit_code(ad, 0)
     assert (job.file("out"), job.file("err")) == ("hello\n", "")

@@ -2,7 +2,7 @@
 is not, and neither is that the node ends up clean."""
 
 from tests.pool import batch, expect, troubles
-from tests.pool.sites import MAIN, alone, on
+from tests.pool.sites import MAIN, alone, on, thorough
 
 REPEATS = 6 if batch.FULL else 1
 PROCESSES = 5000 if batch.FULL else 100
@@ -36,6 +36,7 @@ def _assert_no_fault(ads):
 
 @on(*SITES)
 @alone
+@thorough
 def test_an_oom_races_the_exit_a_vacate_and_the_starters_update(pool):
     with pool.configured(UPDATES_EVERY_SECOND), batch.leaving_nothing(pool):
         ads = _run(pool, ["oom-or-exit", "oom-or-vacate", "slow-oom"] * REPEATS, "races")
@@ -62,6 +63,7 @@ def test_our_parts_and_htcondors_are_killed_at_random(pool):
 
 @on(*SITES)
 @alone
+@thorough
 def test_a_full_scratch_disk(pool):
     with troubles.small_scratch_disk(pool):
         fills = "cat /dev/zero >big 2>&-; echo >$CASE/full; await go"
@@ -80,6 +82,7 @@ def test_a_full_scratch_disk(pool):
 
 @on(*MAIN if batch.FULL else ["managed-v1"])  # v1 cannot kill a cgroup in one step
 @alone
+@thorough
 def test_a_crowd_and_a_job_that_forks_without_pause_are_all_killed(pool):
     crowd = (
         f"dash -c 'trap \"\" TERM; for n in $(seq {PROCESSES}); do read x <>/run/silence & done'"

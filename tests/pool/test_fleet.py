@@ -10,7 +10,7 @@ from tests.guest.machine import DEADLINE_S, wait_for
 from tests.guest.pool import EXECUTED
 from tests.pool import expect, mix
 from tests.pool.needs import needs
-from tests.pool.sites import alone, on
+from tests.pool.sites import alone, on, thorough
 
 ATTRIBUTE_UPDATE = 33
 CHIRP = "/usr/libexec/condor/condor_chirp"
@@ -205,6 +205,7 @@ def test_a_node_steps_back_after_three_users_but_never_for_one(pool):
 
 @on("fleet")
 @alone
+@thorough
 def test_a_mix_mends_itself_and_the_metrics_agree_with_the_ads(pool):
     kinds = mix.draw(10)
     with pool.configured(f"CONDOR_HOOKS_RETRY_MEMORY_UP_TO = {mix.CAP_MB}\n"):

@@ -1,7 +1,7 @@
 """A seeded mix of all the endings, 16 jobs at a time, with OOMs at the same instant."""
 
 from tests.pool import batch
-from tests.pool.sites import alone, on
+from tests.pool.sites import alone, on, thorough
 
 # A thousand in all. Under emulation a job costs most where there are hooks.
 JOBS = {"nested": 400, "nested-service": 300, "managed-v2": 150, "managed-v1": 150}
@@ -60,6 +60,7 @@ def _is_right(pool, ad):
 
 @on(*JOBS)
 @alone
+@thorough
 def test_every_verdict_is_right_and_nothing_is_left_over(pool):
     chance = batch.dice(pool, "load")
     kinds = [*TRUTH, "oom", "oom"]

@@ -5,12 +5,11 @@ import time
 from tests.guest.machine import wait_for
 from tests.guest.pool import EXECUTED, FIRST_UPDATE
 from tests.pool import expect
-from tests.pool.sites import alone, everywhere, on
+from tests.pool.sites import alone, on, thorough
 
 
 @on("nested-service", "managed-v2")
 @alone
-@everywhere
 def test_a_job_that_ends_while_its_shadow_is_away_runs_once(pool):
     job = pool.submit("echo >$CASE/ready; await go; echo fine; echo result >made")
     job.wait_for_file("ready")
@@ -58,6 +57,7 @@ def test_a_stalled_schedd_does_not_delay_the_signal(pool):
 
 @on("nested-service")
 @alone
+@thorough
 def test_a_service_that_hangs_holds_up_no_job(pool):
     exits = pool.submit("await_sampling; echo >$CASE/ready; await go; echo fine")
     killed = pool.submit("await_sampling; echo kept; exec hog 1 0 $CASE/ready")

@@ -5,7 +5,7 @@ import re
 from tests.guest.machine import wait_for
 from tests.guest.pool import EXECUTED
 from tests.pool import expect
-from tests.pool.sites import MANAGED, WITH_SERVICE, alone, on
+from tests.pool.sites import MANAGED, WITH_SERVICE, alone, on, thorough
 from tests.pool.troubles import WRITES_TO_FROZEN_DISK, frozen_disk
 
 WAITS = "again && exit; await_sampling; exec hog 1 0 $CASE/ready"
@@ -225,6 +225,7 @@ def test_a_killed_service_picks_its_jobs_up_again(pool):
 
 @on("nested-service", "managed-v2")
 @alone
+@thorough
 def test_while_the_service_is_off(pool):
     running = _started(pool)
     pool.sh("condor_off -daemon CONDOR_HOOKS_NODE")
@@ -282,6 +283,7 @@ def test_without_tracefs_and_the_kernel_log_verdicts_say_so(pool):
 
 @on("managed-v1")
 @alone
+@thorough
 def test_too_many_unkillables_close_the_node_until_they_die(pool):
     def start():
         return pool.sh("condor_status -constraint PartitionableSlot -af Start").strip()

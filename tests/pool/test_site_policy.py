@@ -2,7 +2,7 @@
 
 from tests.guest.pool import EXECUTED
 from tests.pool import expect
-from tests.pool.sites import alone, on
+from tests.pool.sites import alone, on, thorough
 
 
 @on("opinionated")
@@ -90,6 +90,7 @@ def test_a_policy_that_never_answers_costs_only_the_wait(pool):
 
 @on("bare")
 @alone
+@thorough
 def test_a_site_can_send_back_jobs_that_would_get_less_isolation(pool):
     _with_config(pool, MARKED + "CONDOR_HOOKS_REQUIRE_ISOLATION = true\n")
     try:

@@ -1,7 +1,7 @@
 """Jobs that swap, starve, fill a disk or hang. That is evidence, and never a reason to kill."""
 
 from tests.pool import expect, troubles
-from tests.pool.sites import alone, on
+from tests.pool.sites import alone, on, thorough
 
 SMALL = 'transfer_output_files = ""'
 
@@ -18,6 +18,7 @@ def test_swap_is_in_the_peak_and_the_suggestion(pool):
 
 @on("nested")
 @alone
+@thorough
 def test_thrashing_is_told_while_the_job_runs_and_explains_its_removal(pool):
     streams = "dd if=/dev/zero of=data bs=1M count=96 conv=fsync; for n in 1 2 3; do cat data; done >/dev/null"
     expect.verdict(

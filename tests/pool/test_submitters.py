@@ -6,7 +6,7 @@ import shlex
 from tests.guest.image import PROJECT
 from tests.guest.machine import wait_for
 from tests.guest.pool import Job
-from tests.pool.sites import on
+from tests.pool.sites import on, thorough
 
 EXAMPLES = PROJECT / "examples"
 FORMATS = "/etc/condor/config.d/condor-hooks"
@@ -72,6 +72,7 @@ def test_the_retry_recipe_grows_the_request_until_the_job_fits(pool):
 
 
 @on("nested")
+@thorough
 def test_the_retry_recipe_stops_at_its_cap_and_the_command_from_why_fixes_the_job(pool):
     job = submit_example(pool, "retry-with-more-memory.sub", "hog 70 0.1", "cap_mb=56", memory=40)
     job.held(count=2)

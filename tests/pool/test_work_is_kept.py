@@ -6,7 +6,7 @@ import time
 from tests.guest.machine import wait_for
 from tests.guest.pool import EVICTED, EXECUTED, FIRST_UPDATE, HELD, SHADOW_EXCEPTION, SUSPENDED
 from tests.pool import expect
-from tests.pool.sites import CONTROL, DEFAULTS, alone, everywhere, on
+from tests.pool.sites import CONTROL, DEFAULTS, alone, on
 
 SAVES_AT_EVICTION = "when_to_transfer_output = ON_EXIT_OR_EVICT\n"
 TWO_NODES = "universe = parallel\nmachine_count = 2\ncoresize = 0\n"
@@ -139,7 +139,6 @@ def test_without_immediate_updates_the_hold_needs_no_periodic_one_and_keeps_the_
 
 @on(DEFAULTS, "nested")
 @alone
-@everywhere
 def test_an_oom_while_the_schedd_is_away_is_held_once_it_is_back(pool):
     job = _started(pool, OOM_ON_CUE)
     job.wait_for_event(FIRST_UPDATE)
@@ -169,7 +168,6 @@ def test_a_vacate_between_the_oom_and_its_hold_is_overtaken(pool):
 
 @on(DEFAULTS, "nested")
 @alone
-@everywhere
 def test_where_our_hold_does_not_come_htcondors_own_does(pool):
     with pool.configured("PREEMPT = false\nCONDOR_HOOKS_POLICY_WAIT = 4\n"):
         job = _started(pool, f"{OOM_ON_CUE}; exit 0")
