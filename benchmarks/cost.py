@@ -189,8 +189,8 @@ def _pss(pids):
 
 
 def _cpu_s(pids):
-    stats = (f"/proc/{pid}/task/{t}/schedstat" for pid in pids for t in procfs.threads(pid))
-    return sum(int(files.read(path).split()[0]) for path in stats) / 1e9
+    """By the IDs that clock_getcpuclockid(3) gives, whose clocks count ended threads too."""
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
 
 
 def _asleep(bench, way):
@@ -239,7 +239,8 @@ def watching(bench, settle_s=70, watch_s=120):
     time.sleep(watch_s)
     for name, process in started.items():
         share = 100 * (_cpu_s(pids[name]) - before[name]) / watch_s
-        print(f"CPU beside a job of {name}: {share:.3f}% of a core")
+        threads = sum(one.threads for one in procfs.descendants(process.pid) if one.name == "perl")
+        print(f"CPU beside a job of {name} ({threads} tasks seen): {share:.3f}% of a core")
         _wake(process)
 
 
