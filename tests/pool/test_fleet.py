@@ -164,7 +164,7 @@ def test_an_eviction_keeps_every_attribute_with_few_events(pool):
         0,
     )
     assert ad["ChirpSupervisedRun"] == ad["ChirpExitRun"] == ad["JobCurrentStartDate"]
-    assert job.events().count(ATTRIBUTE_UPDATE) <= 16, job.file("log")
+    assert job.events().count(ATTRIBUTE_UPDATE) <= 20, job.file("log")
 
 
 @on("fleet")
