@@ -131,7 +131,7 @@ def test_a_job_stays_held_where_no_slot_is_large_enough(pool):
 
 @on("fleet")
 def test_a_killed_job_goes_to_the_other_node_with_the_same_request(pool):
-    first_run_waits = f"grep -q ^ChirpExitHistory $_CONDOR_JOB_AD || {waits('wanderer')}"
+    first_run_waits = f"grep -q ^ChirpExitHistory $_CONDOR_JOB_AD || exec {waits('wanderer')}"
     job = submit(pool, first_run_waits, extra='rank = Machine == "node1"')
     job.wait_for_event(EXECUTED)
     first = job.command("condor_q", "-af 'splitSlotName(RemoteHost)[1]'").strip()

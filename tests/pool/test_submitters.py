@@ -168,3 +168,25 @@ def test_an_unknown_job_or_schedd_is_one_line(pool):
         done = pool.run(f"condor-hooks {arguments}", "alice")
         assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
         assert expected in done.stderr
+
+
+@on("slices")
+def test_the_printed_submit_runs_only_the_failed_job_and_spares_the_others_output(pool):
+    folder = new_case(pool, "echo said $1; [ $1 != bad ] || [ -e $CASE/mended ] || no-such-tool")
+    lines = "executable = job.sh\narguments = $(word)\noutput = $(word).out\nrequest_memory = 64\n"
+    lines += "error = $(word).err\n"
+    pool.guest.write(f"{folder}/job.sub", f"{lines}{SMALL} word in good bad\n", "alice")
+
+    def run(command):
+        pool.sh(f"cd {folder}; {command}; condor_wait log", "alice")
+
+    run("condor_submit job.sub")
+    cluster = int(pool.guest.read(f"{folder}/log").partition("(")[2].partition(".")[0])
+
+    def groups():
+        found = json.loads(pool.sh(f"condor-hooks why {cluster} --json", "alice"))["groups"]
+        return all(one["headline"] != "is still running" for one in found) and found
+
+    command = wait_for(groups, "the queue to know of both endings")[0]["fix"]["command"]
+    run(f"touch mended; {command}")
+    assert pool.sh(f"cd {folder}; cat good.out bad.out; wc -l <runs") == "said good\nsaid bad\n3\n"
