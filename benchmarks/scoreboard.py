@@ -20,6 +20,7 @@ from tests.guest.pool import ABORTED, EVICTED, HELD, RELEASED, SHADOW_EXCEPTION,
 
 SITES = (
     Site("v2 alone", execute=None, submit=False),
+    Site("v2 carried", execute=None, submit=False, submitter="condor-hooks submit"),
     Site("v2 nested", prepare=recording.PREPARE, config=recording.CONFIG),
     Site("v2 managed", execute="--profile managed"),
     Site("v1 alone", cgroups="v1", execute=None, submit=False),
@@ -50,9 +51,13 @@ def said_by_htcondor(job, ad):
     return "Exited"
 
 
+def is_alone(site):
+    return site.execute is None and site.submitter == "condor_submit"
+
+
 def stays_held(job, case):
     """A false hold has a minute in which to be released. HTCondor alone releases none."""
-    if HELD in job.events() and case.cause != "OutOfMemory" and job.pool.site.submit:
+    if HELD in job.events() and case.cause != "OutOfMemory" and not is_alone(job.pool.site):
         with contextlib.suppress(TimeoutError):
             job.wait(lambda: RELEASED in job.events(), "its release", seconds=60)
     return job.events().count(HELD) > job.events().count(RELEASED)
@@ -69,7 +74,7 @@ def _play(pool, case):
         job.wait_for_file("ready")
     with case.interfere(job) if case.interfere else contextlib.nullcontext():
         ad = job.settled()
-    if pool.site.execute is None:
+    if is_alone(pool.site):
         said = said_by_htcondor(job, ad)
     else:
         said = ad.get("ChirpExitHistory", "Unknown").split()[0]

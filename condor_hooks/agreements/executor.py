@@ -73,6 +73,10 @@ class Executor:
         start = {name: value for name, value in self._values.items() if name not in of_verdict}
         self.is_delayed = self._try(self._chirp.set_delayed, start)
 
+    def send_guard(self, _seconds: float) -> None:
+        if run := self._unsent().get(attributes.GUARDED_RUN):
+            self._set_now({attributes.GUARDED_RUN: run})
+
     def send_news(self, _seconds: float) -> None:
         news, now = self._verdict.news, time.monotonic()
         self._news_told_at = [at for at in self._news_told_at if now - at < 3600]

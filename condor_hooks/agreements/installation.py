@@ -32,6 +32,7 @@ class Installation(NamedTuple):
     has_service: bool
     site_wrapper: str
     tools: Tools
+    is_carried: bool = False  # Nothing is installed: the job has brought its supervisor.
 
     @classmethod
     def from_launcher(cls, written: Mapping[str, str]) -> Installation:

@@ -33,6 +33,7 @@ class JobContext:
         relay = requests.relay_chirp if installation.has_service else None
         self.chirp = Chirp(read_address(self.variable("_CONDOR_CHIRP_CONFIG")), relay)
         self.warnings: list[str] = []
+        self.has_transferred_files = False  # Only a carried supervisor knows, and needs to.
         rights = "WantRemoteUpdates" if "WantRemoteUpdates" in self.job else "WantIOProxy"
         self.can_update_now = self.job.flag(rights)
         node = self.variable("_CONDOR_PROCNO")
@@ -50,6 +51,8 @@ class JobContext:
         if message in self.warnings:
             return
         self.warnings.append(message)
+        if self.installation.is_carried:
+            return  # This node's administrator has not asked for it.
         text = harmless(f"job {self.job_id}: {message}")
         line = f"<{_SYSLOG_USER_WARNING}>condor-hooks[{os.getpid()}]: {text}"
         # The syslog module would wait for ever on a syslog daemon that is stuck.

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
+from condor_hooks.agreements import carrier
 from condor_hooks.agreements.attributes import RETRY_MEMORY
 from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.verdict.words import OomPolicy, StrEnum
@@ -102,10 +103,9 @@ def _retry_cap_mb(context: JobContext, reader: _Reader) -> int:
     """A request that was set by condor_qedit no longer follows ours. The schedd gives the starter
     only the request's value, so we compare that with what config.d/submit.conf would make it."""
     job = context.job
-    first = job.integer("CondorHooksFirstRequestMemory")
-    was_edited = first and job.integer("RequestMemory") != max(
-        first, job.integer(RETRY_MEMORY) or 0
-    )
+    first, request = job.integer("CondorHooksFirstRequestMemory"), job.integer("RequestMemory")
+    granted = job.integer(RETRY_MEMORY) or 0
+    was_edited = request != max(first, granted) if first else 0 < (request or 0) < granted
     is_declined = reader.choice("RetryMemory", _BOOLEANS) is False
     return 0 if was_edited or is_declined else job.integer("CondorHooksRetryMemoryUpTo") or 0
 
@@ -117,6 +117,8 @@ def read_settings(context: JobContext) -> Settings:
     is_out_of_reach = context.job.flag("InteractiveJob") or context.job.flag("WantDocker")
     supervise = reader.is_true("Supervise") and not is_out_of_reach
     headroom_mb = reader.number("HeadroomMB", 0)
+    if context.installation.is_carried:
+        supervise, headroom_mb = not context.job.flag("InteractiveJob"), carrier.ROOM_MB
     default = Settings()
     stall_after_s = reader.number("StallAfter", default.stall_after_s)
     folder = context.machine.text("CondorHooksObservationsFolder")

@@ -25,7 +25,7 @@ SYSTEM_LIBEXEC = Path("/usr/libexec")
 _PACKAGE = Path(condor_hooks.__file__).resolve().parent
 _DISTRIBUTIONS_PYTHON = "/usr/bin/python3"
 _PLAIN_PATH = re.compile(r"[\w/.+@:~-]+")
-_TRANSFORMS_NEWLINE = "\x1e"  # in a job attribute, which cannot hold a real one
+TRANSFORMS_NEWLINE = "\x1e"  # in a job attribute, which cannot hold a real one
 _RETURNS_OUTPUT = (
     "\n  CONDOR_HOOKS_RETURN_OUTPUT = {}\n"  # Version 0.3 had true, which a site keeps.
 )
@@ -167,7 +167,7 @@ def execute_files(
 
 
 def submit_files(folder: Path) -> list[File]:
-    text = shipped("config.d/submit.conf").read_text().replace("@NEXT_LINE@", _TRANSFORMS_NEWLINE)
+    text = shipped("config.d/submit.conf").read_text().replace("@NEXT_LINE@", TRANSFORMS_NEWLINE)
     earlier = folder / SUBMIT_FILE
     if earlier.exists() and _RETURNS_OUTPUT.format("true") in earlier.read_text(errors="replace"):
         text = text.replace(_RETURNS_OUTPUT.format("false"), _RETURNS_OUTPUT.format("true"))

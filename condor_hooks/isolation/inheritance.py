@@ -30,10 +30,10 @@ def unpark(entries: list[bytes]) -> dict[bytes, bytes]:
     return original
 
 
-def original_environment() -> dict[bytes, bytes]:
+def _own_entries() -> list[bytes]:
     """`os.environ` will not do: Python adds LC_CTYPE to it under the C locale."""
     with open("/proc/self/environ", "rb") as file:
-        return unpark(file.read().split(b"\0"))
+        return file.read().split(b"\0")
 
 
 def _ignored_before_python(under_starter: bool) -> set[int]:
@@ -51,11 +51,18 @@ def _ignored_before_python(under_starter: bool) -> set[int]:
 class Inheritance:
     """Making one blocks every signal, so that none is lost before we can forward it."""
 
-    def __init__(self, under_starter: bool) -> None:
+    def __init__(
+        self, under_starter: bool, entries: list[bytes] | None = None, ignored_mask: int = 0
+    ) -> None:
+        """A shell that has started us can tell its own environment and ignored signals."""
         self._blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        self.environment = original_environment()
+        self.environment = unpark(entries or _own_entries())
         self._leads_session = os.getsid(0) == os.getpid() and under_starter
-        self._ignored = _ignored_before_python(under_starter)
+        self._ignored: set[int] = {
+            n for n in _IGNORED_BY_PYTHON if signals.in_mask(ignored_mask, n)
+        }
+        if not entries:
+            self._ignored = _ignored_before_python(under_starter)
         if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
             self._ignored.add(signal.SIGCHLD)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # or the kernel reaps for us

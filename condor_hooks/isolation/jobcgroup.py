@@ -28,8 +28,11 @@ def _writable(cgroup: Cgroup) -> bool:
     )
 
 
-def find_delegated(under_starter: bool) -> tuple[Cgroup, bool]:
-    """The cgroup to nest in, and whether we are in it and must first move out."""
+def find_delegated(under_starter: bool, slot_name: str = "") -> tuple[Cgroup, bool]:
+    """The cgroup to nest in, and whether we are in it and must first move out.
+
+    With `slot_name`, a container's runtime may share the cgroup that the starter made for it.
+    """
     tree = cgroups.hierarchy("memory")
     if tree is None:
         raise NoCgroup("no memory controller is mounted")
@@ -37,11 +40,12 @@ def find_delegated(under_starter: bool) -> tuple[Cgroup, bool]:
         raise NoCgroup("cgroup v1 cannot be delegated")
     ours = tree.cgroup_of(os.getpid())
     # A cgroup that others are in was not made for this job, even if we could write to it.
-    if ours and ours.pids() == [os.getpid()]:
-        if under_starter and is_starters_scope(ours) and _writable(ours.parent):
-            return ours.parent, False
-        if _writable(ours):
-            return ours, True
+    is_alone = ours and ours.pids() == [os.getpid()]
+    is_slots = ours and (is_alone or (slot_name and f"_{slot_name}." in ours.name))
+    if ours and is_slots and under_starter and is_starters_scope(ours) and _writable(ours.parent):
+        return ours.parent, False
+    if ours and is_alone and _writable(ours):
+        return ours, True
     raise NoCgroup("no cgroup was delegated")
 
 
@@ -117,9 +121,11 @@ class JobCgroup:
             self.slot.disable_all()
 
 
-def nest(headroom_mb: int, kill_together: bool, under_starter: bool) -> JobCgroup:
+def nest(
+    headroom_mb: int, kill_together: bool, under_starter: bool, slot_name: str = ""
+) -> JobCgroup:
     """Give the job the slot's limit less our headroom, which is what the site's policy set."""
-    slot, move_out = find_delegated(under_starter)
+    slot, move_out = find_delegated(under_starter, slot_name)
     try:
         slot_limit = slot.memory_limit()
         taken = slot.memory_use().unreclaimable

@@ -21,6 +21,7 @@ ATTRIBUTES = (
     "LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode",
     "VacateReason", "VacateReasonCode", "VacateReasonSubCode", "RemoveReason", attributes.REASON,
 )  # fmt: skip
+_JOBS_POLICY = 3  # by which a carried supervisor holds
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def _hold(job: JobAd, prefix: str) -> Hold | None:
     code, reason = job.integer(f"{prefix}ReasonCode"), job.text(f"{prefix}Reason")
     if not code and not reason:
         return None
-    ours = job.text(attributes.REASON) if code == STARTD_HELD_JOB else ""
+    ours = job.text(attributes.REASON) if code in (STARTD_HELD_JOB, _JOBS_POLICY) else ""
     subcode = int(job.real(f"{prefix}ReasonSubCode") or 0)
     return Hold(code or 0, subcode, reason, bool(ours) and ours in reason)
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
+from condor_hooks.agreements import carrier
 from condor_hooks.condor.ads import Ad
 
 
@@ -134,6 +135,24 @@ class JobAd(Ad):
     @property
     def is_running(self) -> bool:
         return self.status in _ON_A_NODE
+
+    @property
+    def is_carried(self) -> bool:
+        """Tells whether the job was given a supervisor by `condor-hooks submit`."""
+        return carrier.CMD in self
+
+    @property
+    def command_attribute(self) -> str:
+        return carrier.CMD if self.is_carried else "Cmd"
+
+    @property
+    def command(self) -> str:
+        return self.text(self.command_attribute)
+
+    @property
+    def room_mb(self) -> int:
+        """This much of RequestMemory is for a carried supervisor."""
+        return self.integer(carrier.ROOM) or 0
 
     @property
     def is_dagman(self) -> bool:

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from enum import Enum
 
-from condor_hooks.agreements import attributes
+from condor_hooks.agreements import attributes, carrier
 from condor_hooks.agreements.runs import class_without_verdict
 from condor_hooks.condor import vacates
 from condor_hooks.display.wording import utc_stamp
@@ -20,7 +20,7 @@ from condor_hooks.verdict.words import ExitClass
 
 ATTRIBUTES = (
     *endings.ATTRIBUTES,
-    "ClusterId", "ProcId", "Owner", "User", "JobStatus", "JobUniverse", "Cmd",
+    "ClusterId", "ProcId", "Owner", "User", "JobStatus", "JobUniverse", "Cmd", carrier.CMD,
     "RemoteHost", "LastRemoteHost", "JobCurrentStartDate", "JobCurrentStartExecutingDate",
     "CompletionDate", "LastVacateTime", "EnteredCurrentStatus", "CondorHooksTrial",
     "NumJobStarts", "NumShadowExceptions", "NumVacatesByReason", "NumHoldsByReason",

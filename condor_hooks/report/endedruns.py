@@ -152,5 +152,5 @@ def program_that_died_of_sigill(job: JobAd, ending: Ending, is_judged: bool) -> 
             return name
     signals = (ending.signal, ending.signal_behind_a_shell)
     if _SIGILL in signals or (is_judged and job.integer(attributes.KILL_SIGNAL) == _SIGILL):
-        return os.path.basename(job.text("Cmd")) or "a program"
+        return os.path.basename(job.command) or "a program"
     return ""

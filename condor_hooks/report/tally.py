@@ -248,7 +248,7 @@ class Tally:
         is_meant = run.kind.outcome == Outcome.REMOVED and not run.ending.removal
         if is_meant and use.memory_mb.is_at_its_limit:
             self.details["removals"][AT_THE_MEMORY_LIMIT].add(self._example(job), run.core_seconds)
-        batch = job.text("JobBatchName") or os.path.basename(job.text("Cmd"))
+        batch = job.text("JobBatchName") or os.path.basename(job.command)
         row = self.batches[owner + PLACE_SEPARATOR + batch]
         row.add(use, run.seconds or 0)
         row.example = row.example or self._example(job)

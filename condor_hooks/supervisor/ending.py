@@ -16,6 +16,7 @@ from condor_hooks.kernel.forks import fork
 from condor_hooks.verdict.observations import Slot
 
 _STARTER_LOOKS_WITHIN_S = 60
+_OWN_MB = 8  # The supervisor has at least this much.
 
 
 def hand_over_core_file(job: Job) -> None:
@@ -54,8 +55,11 @@ def fill_slot(slot: Slot) -> None:
     """Without STARTER_ALWAYS_HOLD_ON_OOM, the starter holds only a job that it finds at 90% of the
     slot's memory, and requeues any other without end. It looks once we are dead, and the job's
     memory is long free. So a child keeps what the job had, until the starter kills it."""
+    megabytes = slot.limit_mb or 0
+    if slot.room_mb and slot.memory_mb:  # The starter counts that room as the job's.
+        megabytes = max(megabytes, (slot.memory_mb + slot.room_mb) * 9 // 10 - _OWN_MB)
     with suppress(OSError):
-        os.posix_fallocate(os.memfd_create("condor-hooks"), 0, (slot.limit_mb or 0) << 20)
+        os.posix_fallocate(os.memfd_create("condor-hooks"), 0, megabytes << 20)
         fork(lambda: time.sleep(_STARTER_LOOKS_WITHIN_S))
 
 

@@ -10,7 +10,7 @@ from condor_hooks.agreements import attributes
 from condor_hooks.agreements.executor import Executor
 from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.condor.chirp import ChirpError
-from condor_hooks.supervisor import ending, heldoutput
+from condor_hooks.supervisor import ending, heldoutput, partialoutput
 from condor_hooks.supervisor.servicelink import ServiceLink
 from condor_hooks.supervisor.starter import Starter
 from condor_hooks.verdict.words import Action
@@ -32,6 +32,10 @@ class SupervisorsExecutor(Executor):
 
     def return_output(self, _seconds: float) -> None:
         heldoutput.send_back(self._context)
+
+    def withhold_output(self, _seconds: float) -> None:
+        if partialoutput.can_withhold(self._context):
+            partialoutput.withhold(self._context)
 
     def tell_service(self, _seconds: float) -> None:
         self._service.tell_verdict(self._verdict)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from condor_hooks.agreements import attributes, runs
+from condor_hooks.agreements import attributes, carrier, runs
 from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.agreements.settings import DEFAULT_UPDATE_INTERVAL_S, Settings
 from condor_hooks.condor import versions
 from condor_hooks.isolation.job import Job
-from condor_hooks.supervisor import heldoutput, parallel, pool, stopreport
+from condor_hooks.supervisor import heldoutput, parallel, partialoutput, pool, stopreport
 from condor_hooks.supervisor.lastwords import LastWords
 from condor_hooks.supervisor.servicelink import ServiceLink
 from condor_hooks.supervisor.starter import Starter
@@ -27,8 +27,11 @@ _HOLDS_FROM_SHARE = 0.9  # of the slot's memory: see `ending.fill_slot`
 
 def _slot(context: JobContext, job: Job) -> Slot:
     disk_kb = context.job.integer("RequestDisk") or context.machine.integer("Disk")
+    memory_mb = context.machine.integer("Memory")
+    room_mb = carrier.ROOM_MB if context.installation.is_carried and job.cgroup else 0
     return Slot(
-        memory_mb=context.machine.integer("Memory"),
+        memory_mb=memory_mb and memory_mb - room_mb,
+        room_mb=room_mb,
         limit_mb=job.cgroup.limit_mb if job.cgroup else None,
         disk_mb=-(-disk_kb // 1024) if disk_kb else None,
         cpus=context.machine.integer("Cpus"),
@@ -37,7 +40,7 @@ def _slot(context: JobContext, job: Job) -> Slot:
 
 
 def _lacks_output_file(context: JobContext) -> bool:
-    names = filter(None, map(str.strip, context.job.text("TransferOutput").split(",")))
+    names = partialoutput.listed(context.job)
     return any(not os.path.exists(os.path.join(context.sandbox, name)) for name in names)
 
 
@@ -80,6 +83,7 @@ class Observer:
             can_return_output=heldoutput.is_possible(context.job),
             uploads_at_eviction=context.job.text("WhenToTransferOutput") == "ON_EXIT_OR_EVICT",
             parallel_node=context.parallel_node,
+            is_carried=context.installation.is_carried,
         )
 
     def verdict(self, report: SupervisorReport, usage: Usage) -> Verdict:
@@ -113,7 +117,8 @@ class Observer:
             )
 
     def ask_about_next_run(self, verdict: Verdict) -> None:
-        self._seen = self._seen._replace(pool=pool.slots_for(verdict, self._context))
+        if not self.means.is_carried:  # A guest has no business with the node's collector.
+            self._seen = self._seen._replace(pool=pool.slots_for(verdict, self._context))
 
     def ask_for_means(self, verdict: Verdict) -> None:
         """Of ending the run. Only a hold or a requeue needs those that cost a process."""
@@ -131,6 +136,12 @@ class Observer:
         )
         is_memory_hold = (verdict.exit_class, verdict.action) == (ExitClass.OUT_OF_MEMORY, "hold")
         interval = knobs[_INTERVAL]
+        if self.means.is_carried:
+            self.means = self.means._replace(
+                exit_can_hold=not self._policy.starter_holds_any_oom
+                and pool.acts_at_exit(context)
+                and partialoutput.can_withhold(context)
+            )
         self.means = self.means._replace(
             update_interval_s=interval if isinstance(interval, int) else DEFAULT_UPDATE_INTERVAL_S,
             awaits_update=knobs[_AWAITS] is True,

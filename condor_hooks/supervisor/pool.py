@@ -14,6 +14,7 @@ from condor_hooks.verdict.observations import PoolReport
 from condor_hooks.verdict.plan import STARTDS_HOLD, STARTERS_HOLD
 
 _SCHEDD_DEADLINE_S = 3.0  # The hold waits for this.
+_OUR_RELEASE = "condorhookswantsrelease"  # of config.d/carried.sub
 
 
 def _one_node(context: JobContext, constraint: str, *where: str) -> str:
@@ -70,10 +71,22 @@ def _system_policy(context: JobContext) -> list[str]:
     return [knob for knob in knobs if "CONDORHOOKS" not in knob.partition("=")[0].upper()]
 
 
+def acts_at_exit(context: JobContext) -> bool:
+    """A later line of the submit file, or the schedd, can have replaced our policy."""
+    return "condorhookswantshold" in context.job.expression("OnExitHold").lower()
+
+
 def expected_hold_code(context: JobContext) -> int | None:
     """The job's own word comes first, then its expressions, and then the site's."""
     job = context.job
     if isinstance(wish := job.get("CondorHooksStarterHolds"), bool):
         return STARTERS_HOLD if wish else STARTDS_HOLD
-    own = (text for text in job.expressions.values() if not text.startswith('"'))
+    own = [
+        text
+        for name, text in job.expressions.items()
+        if not text.startswith('"') and name != _OUR_RELEASE
+    ]
+    if context.installation.is_carried:
+        has_recipe = "TransformBody_RequestMemory" in job or recipes.tell_holds_apart(own)
+        return STARTERS_HOLD if has_recipe else None
     return recipes.expected_hold_code(own) or recipes.expected_hold_code(_system_policy(context))

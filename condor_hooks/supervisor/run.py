@@ -53,7 +53,9 @@ class Run:
             self._take_timeline(),
             can_be_idle=not context.machine.text("AssignedGPUs"),
         )
-        is_guarded = job.cgroup is not None and not settings.observe_only
+        # The starter's hold is released on this word, so a true one must not go without a verdict.
+        can_vouch = context.can_update_now or not context.installation.is_carried
+        is_guarded = job.cgroup is not None and not settings.observe_only and can_vouch
         maker = "managed" if context.installation.is_managed else "nested"
         self._about_run: dict[str, Value] = {
             attributes.ISOLATION: job.isolation(maker),

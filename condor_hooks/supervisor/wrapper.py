@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NoReturn
 
-from condor_hooks.agreements import attributes, runs
+from condor_hooks.agreements import attributes, carrier, runs
 from condor_hooks.agreements.installation import Installation
 from condor_hooks.agreements.jobcontext import JobContext
 from condor_hooks.agreements.settings import Settings, read_settings
@@ -33,11 +33,11 @@ _NOT_RUN_STATUS = 127 << 8
 
 
 class Wrapper:
-    def __init__(self, installation: Installation, arguments: list[str]) -> None:
-        self._installation = installation
+    def __init__(self, context: JobContext, arguments: list[str], inherited: Inheritance) -> None:
+        self._installation = installation = context.installation
         self._arguments = arguments
-        self._inherited = Inheritance(under_starter=True)
-        self._context = JobContext(installation, dict(self._inherited.environment))
+        self._inherited = inherited
+        self._context = context
         self._service = ServiceLink(self._context)
         self._site_wrapper = [installation.site_wrapper] if installation.site_wrapper else []
         self._settings = Settings()
@@ -61,8 +61,7 @@ class Wrapper:
             ending.exit_with(status, self._status_file)
 
     def _start_and_supervise(self) -> int:
-        self._is_main_job = not self._starter_already_runs_job()
-        self._find_site_wrapper()
+        self._find_our_place()
         if self._is_main_job:
             self._settings = self._usable(read_settings(self._context))
         if not self._is_main_job or not self._settings.supervise:
@@ -73,6 +72,7 @@ class Wrapper:
             self._status_file = self._context.variable("_CONDOR_PID_NS_INIT_STATUS_FILENAME")
             # In case we are killed. A starter that finds no status has the job run again.
             ending.write_status(signal.SIGKILL, self._status_file)
+        command = carrier.unwrapped(command, self._context.job)  # One supervisor is enough.
         # With the job's command in our own, `pgrep -f` would find the job three times.
         libc.retitle("condor-hooks", f"condor-hooks: job {self._context.job_id}")
         self._job = job = Job(self._plan(command), self._inherited)
@@ -80,6 +80,10 @@ class Wrapper:
         run = Run(self._context, self._settings, self._service, job)
         self._inherited.let_go_of_files()
         return run.supervise()
+
+    def _find_our_place(self) -> None:
+        self._is_main_job = not self._starter_already_runs_job()
+        self._find_site_wrapper()
 
     def _starter_already_runs_job(self) -> bool:
         """That is so when the starter starts sshd for condor_ssh_to_job. After a self-checkpoint
@@ -212,4 +216,6 @@ class Wrapper:
 def main(written: Mapping[str, str]) -> NoReturn:
     if len(sys.argv) < 2:
         sys.exit("This is condor-hooks' USER_JOB_WRAPPER. HTCondor gives it the job's command.")
-    Wrapper(Installation.from_launcher(written), sys.argv[1:]).main()
+    inherited = Inheritance(under_starter=True)
+    context = JobContext(Installation.from_launcher(written), dict(inherited.environment))
+    Wrapper(context, sys.argv[1:], inherited).main()

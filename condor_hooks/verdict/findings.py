@@ -76,6 +76,12 @@ class Findings(NamedTuple):
         return cpus if crowds(self.usage.busy_threads, cpus) else None
 
     @property
+    def may_be_unseen_oom(self) -> bool:
+        was_killed = self.signal == SIGKILL or self.exit_code == SHELL_SIGNAL_BASE + SIGKILL
+        is_blind = self.oom.kills is None and not self.supervisor_was_lost
+        return was_killed and is_blind and not self.sender and self.stop_signal is None
+
+    @property
     def starves_at_limit(self) -> bool:
         return STARVED in self.troubles and self.troubles[STARVED].detail == AT_LIMIT
 

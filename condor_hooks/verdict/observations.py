@@ -120,6 +120,7 @@ class Slot(NamedTuple):
     disk_mb: int | None = None  # that the job has asked for
     cpus: int | None = None
     microarch: str = ""
+    room_mb: int = 0  # that a carried supervisor has added to the request, beyond `memory_mb`
 
 
 class PoolReport(NamedTuple):

@@ -6,6 +6,7 @@ HTCondor forces each route:
   each attribute in it is an event in the job's log.
 - The startd, which holds and requeues, hears only of delayed updates and from the node service.
 - Only the starter's own OOM check can hold a job with code 34.
+- Where the startd has no policy of ours, only the job's own is left, which acts on its exit.
 """
 
 from __future__ import annotations
@@ -39,7 +40,9 @@ class Do(StrEnum):
 
     AWAIT_SHADOW = "await_shadow"  # A hold is lost while the schedd or the shadow is away.
     RETURN_OUTPUT = "return_output"
+    WITHHOLD_OUTPUT = "withhold_output"  # all but stdout and stderr
     LOG_EVENT = "log_event"
+    SEND_GUARD = "send_guard"  # at once, that the job's limit is watched
     SEND_START = "send_start"  # only that the run is supervised, as a delayed update
     SEND_DELAYED = "send_delayed"
     SEND_NO_ACTION = "send_no_action"  # the same, but the startd is asked for nothing
@@ -81,10 +84,12 @@ class Means(NamedTuple):
     parallel_node: int | None = None
     other_nodes_class: str = ""  # of the verdict on this run that is already in the job's ad
     other_node_acts: bool = False  # That verdict asks for a hold or a requeue.
+    is_carried: bool = False
+    exit_can_hold: bool = False  # by the job's on_exit_hold, and without harm to its output
 
 
 _NEED_IMMEDIATE_UPDATES = (
-    Do.AWAIT_SHADOW, Do.LOG_EVENT, Do.SEND_NEWS, Do.SEND_NOW, Do.SEND_ALL_NOW,
+    Do.AWAIT_SHADOW, Do.LOG_EVENT, Do.SEND_GUARD, Do.SEND_NEWS, Do.SEND_NOW, Do.SEND_ALL_NOW,
 )  # fmt: skip
 _NEED_SERVICE = (Do.TELL_SERVICE, Do.ASK_STARTD)
 _PUBLISH = (Step(Do.LOG_EVENT), Step(Do.SEND_DELAYED))  # The shadow leaves once policy has acted.
@@ -116,7 +121,8 @@ def _while_running(verdict: Verdict, means: Means) -> list[Step]:
         # This cannot wait: a job that outstays its grace period is killed together with us.
         return [Step(Do.SEND_DELAYED), Step(Do.SEND_NOW), Step(Do.TELL_SERVICE)]
     if means.parallel_node is None:
-        return [Step(Do.SEND_DELAYED), Step(Do.SEND_NEWS)]
+        guard = [Step(Do.SEND_GUARD)] * means.is_carried  # A node's OOM may take us at any moment.
+        return [Step(Do.SEND_DELAYED), *guard, Step(Do.SEND_NEWS)]
     return [Step(Do.SEND_START), Step(Do.SEND_NEWS)]  # More would overwrite another node's verdict.
 
 
@@ -128,6 +134,7 @@ def _without_action(verdict: Verdict, means: Means) -> list[Step]:
         or f.supervisor_was_lost
         or means.lacks_output_file
         or means.parallel_node
+        or (means.is_carried and f.may_be_unseen_oom)
     )
     if f.supervisor.unkillable and (f.supervisor.is_pid_1 or not exits_plainly):
         # An unkillable process can keep the starter, and so the shadow, for ever.
@@ -173,6 +180,15 @@ def _with_action(verdict: Verdict, means: Means) -> list[Step]:
     return [*steps, Step(Do.REPORT_SILENCE, means.policy_wait_s), *fallback]
 
 
+def _by_exit(verdict: Verdict, means: Means) -> list[Step]:
+    """For a carried supervisor. config.d/carried.sub has the policy that reads the verdict."""
+    by_starter = _leave_it_to_the_starter(verdict, means)
+    if by_starter and (means.expected_hold_code or not means.exit_can_hold):
+        output = [Step(Do.RETURN_OUTPUT)] * means.can_return_output
+        return [*output, *_PUBLISH, Step(Do.SEND_NOW), *by_starter]
+    return [Step(Do.WITHHOLD_OUTPUT), *_PUBLISH, Step(Do.SEND_NOW)]
+
+
 def plan(verdict: Verdict, means: Means) -> tuple[Step, ...]:
     """After the last step, the wrapper ends with the verdict's status."""
     if _gives_way(verdict, means):
@@ -182,7 +198,7 @@ def plan(verdict: Verdict, means: Means) -> tuple[Step, ...]:
     elif verdict.action is Action.NONE:
         steps = _without_action(verdict, means)
     else:
-        steps = _with_action(verdict, means)
+        steps = (_by_exit if means.is_carried else _with_action)(verdict, means)
     impossible = (
         *(() if means.has_immediate_updates else _NEED_IMMEDIATE_UPDATES),
         *(() if means.has_service else _NEED_SERVICE),

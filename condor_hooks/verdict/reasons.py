@@ -209,6 +209,8 @@ def _doubts(f: Findings) -> Iterator[str]:
             f"{_as_a_shell_says(number, f)}, which only a node service that has watched the whole "
             "run can see."
         )
+    if f.may_be_unseen_oom:
+        yield "It had no cgroup of its own, so a kill for memory could not be seen."
     if f.service.has_lost_evidence:
         yield "The kernel dropped events, so a process of it may have been killed unseen."
     if f.service.error and (f.signal or f.oom.kills or number):

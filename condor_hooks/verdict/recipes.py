@@ -23,3 +23,10 @@ def expected_hold_code(expressions: Iterable[str]) -> int | None:
         if re.search(_ABOUT_HOLDS, text, re.I)
     }
     return next((code for code in (STARTERS_HOLD, STARTDS_HOLD) if code in codes), None)
+
+
+def tell_holds_apart(expressions: Iterable[str]) -> bool:
+    """Whether they would treat a hold by on_exit_hold, code 3, otherwise than the starter's."""
+    signs = "|".join([r"Code\W+3\b|JobPolicy", *_SIGNS.values()])
+    about_holds = (text for text in expressions if re.search(_ABOUT_HOLDS, text, re.I))
+    return any(re.search(signs, text, re.I) for text in about_holds)

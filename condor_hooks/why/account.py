@@ -134,4 +134,4 @@ def _without_a_verdict(about: Explanation) -> list[str]:
     told = record.about_the_exit(about.ending)
     if about.hold and about.hold.is_for_an_oom:
         told.append(record.MEMORY_HOLD_CAN_BE_FALSE)
-    return [*told, *_WITHOUT_A_VERDICT.get(standing, [record.caveat(about.ending)])]
+    return [*told, *_WITHOUT_A_VERDICT.get(standing, [record.caveat(about.job, about.ending)])]

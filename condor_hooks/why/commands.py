@@ -89,7 +89,7 @@ def as_an_operand(name: str) -> str:
 
 
 def workflow_tool(job: JobAd) -> str:
-    files = f"{job.text('JobSubmitFile')} {job.text('Cmd')}"
+    files = f"{job.text('JobSubmitFile')} {job.command}"
     tools = [tool for attribute, tool in _WORKFLOW_ATTRIBUTES.items() if attribute in job]
     tools += [tool for part, tool in _WORKFLOW_FILES.items() if part in files]
     return tools[0] if tools else ""
@@ -133,7 +133,8 @@ class Commands:
         appended = [word for line in (setting, *skipping) if line for word in ("-append", line)]
         # Where a site has file checks on, they would empty the output of the skipped jobs.
         appended += ["-disable"] * len(skipping)
-        command = shlex.join(["condor_submit", *self.schedd, *appended, as_an_operand(file)])
+        tool = ["condor-hooks", "submit"] if self._example.is_carried else ["condor_submit"]
+        command = shlex.join([*tool, *self.schedd, *appended, as_an_operand(file)])
         folder = self._example.text("Iwd")
         # Under initialdir the file is not in Iwd, and the ad does not say where it is.
         is_there = not os.path.isabs(file) and os.path.isfile(os.path.join(folder, file))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from condor_hooks.agreements import attributes
+from condor_hooks.agreements import attributes, carrier
 from condor_hooks.reading import expressions, holds, runs, usage
 from condor_hooks.reading.advice import Advice, advice_in
 from condor_hooks.reading.endings import Outcome
@@ -17,6 +17,7 @@ from condor_hooks.reading.jobad import HAS_LEFT_THE_QUEUE, STATUS_NAMES, JobAd, 
 from condor_hooks.reading.runs import EarlierRun, Runs, Standing
 from condor_hooks.verdict import timeline
 from condor_hooks.verdict.hints import Fault
+from condor_hooks.verdict.rules import MEMORY_CLASSES
 from condor_hooks.verdict.troubles import STARVED
 from condor_hooks.verdict.words import Action, ExitClass, NextStep
 from condor_hooks.why import commands, holdfacts, record, savedwork
@@ -29,6 +30,7 @@ ATTRIBUTES = (
     *commands.ATTRIBUTES,
     "GlobalJobId", "Iwd", "Err", "UserLog", "JobBatchName", "IsNoopJob", "ImageSize",
     "DAGNodeName", "DAGManJobId", "DAG_NodesFailed", "DAG_NodesFutile",
+    carrier.REQUEST, carrier.ROOM, "CondorHooksJobMemory",
     "MachineAttrCondorHooksGuardsEveryJob0", *savedwork.ATTRIBUTES, *attributes.TABLE,
 )  # fmt: skip
 
@@ -96,7 +98,8 @@ class Explanation:
         self.is_verified = self.is_judged and job.flag(attributes.VERIFIED)
         self.cause = job.text(attributes.CAUSE) if self.is_judged else ""
         self.status = STATUS_NAMES.get(job.status, "in an unknown state")
-        self.requested_mb = expressions.size(job, "RequestMemory")
+        request = expressions.size(job, "RequestMemory")
+        self.requested_mb = request and max(request - job.room_mb, 0)
         self.memory = self._memory()
         self.lost_count = job.integer(attributes.LOST_COUNT) if self.runs.is_current else None
         self.lost = job.text(attributes.LOST) if self.runs.is_current else ""
@@ -127,7 +130,7 @@ class Explanation:
 
     @property
     def program(self) -> str:
-        return os.path.basename(self.job.text("Cmd"))
+        return os.path.basename(self.job.command)
 
     @property
     def exit_code(self) -> int | None:
@@ -260,7 +263,7 @@ class Explanation:
             return None
         raised_to = self.job.integer(attributes.RETRY_MEMORY)
         is_overruled = raised_to and (self.requested_mb or 0) < raised_to and self.hold
-        if is_overruled and "CondorHooksFirstRequestMemory" in self.job:
+        if is_overruled and ("CondorHooksFirstRequestMemory" in self.job or self.job.is_carried):
             return None  # by condor_qedit
         has_left = self.job.status in HAS_LEFT_THE_QUEUE
         return self.advice.mb if self.advice.step is NextStep.AWAIT_RETRY and not has_left else None
@@ -293,7 +296,9 @@ class Explanation:
         """The latest event leads, unless the hold only acts on the verdict."""
         if not self.hold or self.runs.standing == Standing.LOST:
             return False
-        if not self.is_judged:
+        # Without a cgroup, the supervisor has seen less than the starter.
+        is_blind = self.exit_class not in MEMORY_CLASSES and self.oom_kills is None
+        if not self.is_judged or (is_blind and self.job.is_carried and self.hold.is_for_an_oom):
             return True
         is_policy = self.hold.by_code in (HoldKind.JOB_POLICY, HoldKind.SITE_POLICY)
         if self.exit_class in (ExitClass.OUT_OF_MEMORY, ExitClass.START_FAILED) and is_policy:

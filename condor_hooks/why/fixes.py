@@ -88,10 +88,14 @@ class _Advisor:
         if not wanted_mb:
             return self._raise_by_hand("Raise its memory request, and", "RequestMemory")
         requested = self._about.requested_mb or 0
-        if not self._has_left and (requested >= wanted_mb or (had_mb and requested > had_mb)):
+        room = 0 if self._has_left else self._job.room_mb  # condor_qedit replaces that part too.
+        has_grown = had_mb and requested + room > had_mb
+        if not self._has_left and (requested >= wanted_mb or has_grown):
             return self._run_again(f"It already asks for more, {requested} MB, so")
-        advice = f"{caveat}Ask for {wanted_mb} MB"
-        return self._raise(advice, "RequestMemory", "request_memory", wanted_mb)
+        advice = f"{caveat}Ask for {wanted_mb} MB" + f", and {room} for its supervisor," * bool(
+            room
+        )
+        return self._raise(advice, "RequestMemory", "request_memory", wanted_mb + room)
 
     def _out_of_memory(self) -> Fix:
         if coming := self._about.coming_retry_mb:
@@ -193,7 +197,7 @@ class _Advisor:
         return self._run_again(holdwords.words_for(stop.reading, node).advice)
 
     def _start_failed(self) -> Fix:
-        script = job_file(self._job, "Cmd")
+        script = job_file(self._job, self._job.command_attribute)
         if not self._about.has_crlf_script:
             hold = self._about.hold
             if hold and hold.reading.problem:

@@ -68,7 +68,7 @@ def _likeness(about: Explanation) -> Hashable:
     error = about.stderr and about.stderr.signature
     origin = None
     if about.needs_attention:
-        origin = (job.text("Cmd"), job.text("JobSubmitFile"), "DAGNodeName" in job)
+        origin = (job.command, job.text("JobSubmitFile"), "DAGNodeName" in job)
     has_run = bool(about.runs.started)
     ending = (about.exit_class, about.cause, about.exit_code, about.ending.signal, has_run)
     is_retried = about.is_retried_with_more_memory or bool(about.coming_retry_mb)

@@ -64,7 +64,7 @@ def has_crlf_script(job: JobAd, reason: str) -> bool:
     named = prose.interpreter_in(reason)
     if not named:
         return False
-    head = read_part(job_file(job, "Cmd"), job, _FIRST_LINE_BYTES, from_end=False)
+    head = read_part(job_file(job, job.command_attribute), job, _FIRST_LINE_BYTES, from_end=False)
     if head and head[0].partition(b"\n")[0].endswith(b"\r"):
         return True
     return os.path.normpath(named) in _ON_EVERY_NODE

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from condor_hooks.agreements import attributes, carrier
 from condor_hooks.display.wording import duration, local_time
 from condor_hooks.reading.endings import Ending, Outcome
 from condor_hooks.reading.holdkinds import VACATE_CAUSES, HoldKind
@@ -145,8 +146,19 @@ def about_the_memory_limit(memory: Amount) -> str:
     )
 
 
-def caveat(ending: Ending) -> str:
+def _why_carried_in_vain(job: JobAd) -> str:
+    if job.text(attributes.SUPERVISOR_ERROR) == carrier.NO_PYTHON:
+        return "The job carries one, but its node or image has no Python 3.9 or later."
+    return (
+        "The job carries one. Either its node has turned chirp off, or has neither bash nor Python "
+        "3.9, or HTCondor stopped the run before the first update."
+    )
+
+
+def caveat(job: JobAd, ending: Ending) -> str:
     unverified = "This is HTCondor's own record, unverified: no supervisor reported on this run."
+    if job.is_carried:
+        unverified += f" {_why_carried_in_vain(job)}"
     if ending.signal and not fault_meaning(ending.signal):
         return f"{unverified} Not known: who sent a signal, and whether memory was the cause."
     return unverified

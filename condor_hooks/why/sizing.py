@@ -154,7 +154,7 @@ def sizings(jobs: Iterable[Explanation], submit_files: Mapping[str, str]) -> lis
     for name, about in named:
         # A script that makes a submit file for each job numbers them.
         kind = name if uses[name] > 1 else re.sub(r"\d+", "*", name)
-        kinds.setdefault((kind, about.job.text("Cmd"), about.job.owner), []).append(about)
+        kinds.setdefault((kind, about.job.command, about.job.owner), []).append(about)
     found = [_sizing(key[0], alike) for key, alike in kinds.items() if _is_telling(alike)]
     known = [sizing for sizing in found if sizing.fitted + sizing.ran_out >= _FEWEST_JOBS]
     return sorted((sizing for sizing in known if sizing.spreads), key=lambda sizing: -sizing.jobs)

@@ -3,7 +3,7 @@
 CONDOR_HOOKS_CACHE    the cache folder
 CONDOR_HOOKS_DEBS     a folder of HTCondor .deb packages to use in place of Debian's
 CONDOR_HOOKS_SUITE    the Debian release of the guest (default: trixie)
-CONDOR_HOOKS_APPTAINER=1  copy this machine's /opt/apptainer into the guest
+CONDOR_HOOKS_APPTAINER=1  give the guest Docker, and this machine's /opt/apptainer
 """
 
 import fcntl
@@ -33,6 +33,7 @@ WORKLOADS = (
     "openmpi-bin", "python3-mpi4py", "make", "default-jre-headless", "git", "fuse3", "bindfs",
     "tini", "systemd", "dbus", "acl", "keyutils", "nfs-kernel-server", "kmod", "promtool",
     "python3-click", "python3-prometheus-client", "python3-psutil", "python3-pygal", "python3-rich",
+    *(("docker.io", "docker-cli") if APPTAINER else ()),
 )  # fmt: skip
 # Trixie's own kernel has no v1 memory controller.
 KERNEL_SUITE, KERNEL_PACKAGE = "bookworm", "linux-image-cloud-amd64"
@@ -47,7 +48,8 @@ MODULES = (
     "overlay",
     "fuse",
 )
-NFS_MODULES = ("nfsd", "nfsv3")  # left in /nfs-modules, for the one site that loads them
+# Each is left in a folder of that name, for the one site that loads it.
+LATE_MODULES = {"nfs-modules": ("nfsd", "nfsv3"), "docker-modules": ("bridge", "veth")}
 HOST_TOOLS = ("qemu-system-x86_64", "mmdebstrap", "mke2fs", "depmod", "cpio")
 
 INITRD_SCRIPT = """#!/bin/busybox sh
@@ -56,7 +58,7 @@ mount -t devtmpfs dev /dev
 for module in /modules/*; do insmod $module; done
 mount -t ext4 /dev/vda /root
 mount -t ext4 /dev/vdb /root/opt
-cp -r /nfs-modules /root/
+cp -r /*-modules /root/
 exec switch_root /root /bin/bash /opt/guest/init
 """
 
@@ -115,9 +117,9 @@ def _build_kernel(folder):
     _run("depmod", "-b", tree, version, root=True)
 
     stage = folder / "stage"
-    for name in ("bin", "dev", "root", "modules", "nfs-modules"):
+    for name in ("bin", "dev", "root", "modules", *LATE_MODULES):
         (stage / name).mkdir(parents=True)
-    for name, wanted in ("modules", MODULES), ("nfs-modules", NFS_MODULES):
+    for name, wanted in {"modules": MODULES, **LATE_MODULES}.items():
         plan = _run("modprobe", "-d", tree, "-S", version, "--show-depends", "-a", *wanted).decode()
         files = (row.split()[1] for row in plan.splitlines() if row.startswith("insmod"))
         for position, module in enumerate(dict.fromkeys(files)):
@@ -188,7 +190,7 @@ def build(workdir, say=print, workloads=WORKLOADS, debs_folder=DEBS):
         debs = sorted(Path(debs_folder).resolve().glob("*.deb"))
         if not debs:
             raise RuntimeError(f"CONDOR_HOOKS_DEBS: there is no .deb file in {debs_folder}")
-    kernel = cache / f"kernel-{_digest(KERNEL_PACKAGE, MODULES, NFS_MODULES, INITRD_SCRIPT)}"
+    kernel = cache / f"kernel-{_digest(KERNEL_PACKAGE, MODULES, LATE_MODULES, INITRD_SCRIPT)}"
     packages = PACKAGES + workloads
     system = cache / f"{SUITE}-{_digest(packages, [(d.name, d.stat().st_size) for d in debs])}"
     cache.mkdir(parents=True, exist_ok=True)

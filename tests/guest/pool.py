@@ -105,6 +105,7 @@ class Site:
     systemd: bool = False  # as PID 1, which starts HTCondor from its own unit
     cpus: int = 1  # Emulating a second one costs almost as much as it gives.
     host: str = "node1"
+    submitter: str = "condor_submit"
     install: object = None  # It is called with the pool, before `configure`.
 
     @property
@@ -249,7 +250,9 @@ class Pool:
     def new_folder(self, user="alice"):
         return f"/home/{user}/case{next(self._numbers)}"
 
-    def submit(self, script, memory=64, user="alice", extra="", name="job.sh", folder=None):
+    def submit(
+        self, script, memory=64, user="alice", extra="", name="job.sh", folder=None, by=None
+    ):
         """Without a #! line the script is bash. It finds its folder in $CASE, lists its runs in
         $CASE/runs, and can `await NAME` a file that the test creates there."""
         folder = folder or self.new_folder(user)
@@ -265,7 +268,8 @@ class Pool:
             f"executable = {name}\nrequest_memory = {memory}\nrequest_disk = 10M\n"
             f"should_transfer_files = YES\noutput = out\nerror = err\nlog = log\n{extra}\nqueue\n"
         )
-        answer = self.sh(f"cd {folder}; condor_submit -terse", user, stdin=description)
+        command = f"cd {folder}; {by or self.site.submitter} -terse"
+        answer = self.sh(command, user, stdin=description)
         return Job(self, answer.split()[0], folder, user)
 
     def close(self):

@@ -86,6 +86,35 @@ printf '%s\\n' '#!/bin/bash' 'export WRAPPED_IN=$(</proc/self/cgroup)' 'exec "$@
 chmod +x /etc/site-wrapper
 """
 
+CARRY = "condor-hooks submit"
+STALLS_ON_REQUEST = """
+CondorHooksStallAfter = TARGET.StallAfter ?: 900
+STARTD_ATTRS = $(STARTD_ATTRS) CondorHooksStallAfter
+"""
+# The same image with the guest's Python, and both of them in Docker.
+MORE_IMAGES = """
+cp -a /image /image-with-python
+programs=$(echo /usr/bin/{python3.*[0-9],perl} /usr/lib/python3.*/lib-dynload/_ctypes.*.so)
+libraries=$(ldd $programs | grep -o ' /lib[^ ]*' | sed 's|^ |/usr|' | sort -u)
+cp --parents $programs $libraries /image-with-python
+cp -a --parents /usr/bin/python3 /usr/lib/python3.* /image-with-python
+cp /opt/guest/bin/* /image-with-python/usr/bin
+for module in /docker-modules/*; do insmod $module 2>/dev/null || true; done
+usermod -aG docker condor
+setsid dockerd --iptables=false --ip6tables=false >/var/log/docker.log 2>&1 &
+timeout 150 sh -c 'until docker info >/dev/null 2>&1; do sleep 2; done'
+for image in image image-with-python; do tar c -C /$image . | docker import - $image; done
+"""
+DOCKER = """
+DOCKER = /usr/bin/docker
+DOCKER_PERFORM_TEST = false
+DOCKER_SKIP_IMAGE_ARCH_CHECK = true
+DOCKER_VOLUMES = HOMES
+DOCKER_VOLUME_DIR_HOMES = /home
+DOCKER_MOUNT_VOLUMES = HOMES
+SINGULARITY_BIND_EXPR = "/home"
+"""
+
 # A real NFS mount, whose server is the guest itself.
 NFS = """
 for module in /nfs-modules/*; do insmod $module 2>/dev/null || true; done
@@ -145,6 +174,7 @@ _ALL = (
         config=QUICK_STARTD,
         prepare=NFS,
     ),
+    Site("carried", execute=None, submit=False, submitter=CARRY, config=STALLS_ON_REQUEST),
     Site("package", systemd=True, execute=None, submit=False, config=QUICK_UPDATES),
     Site("systemd-managed", systemd=True, execute="--profile managed", config=QUICK_STARTD),
     Site(
@@ -173,10 +203,23 @@ _ALL = (
     Site("htcondor-alone", execute=None, submit=False, config=PARALLEL),
     Site("personal", personal=True, config=QUICK_UPDATES),
 )
-_CONTAINERS = Site(
-    "containers", execute="--no-service", config=QUICK_UPDATES + APPTAINER, prepare=CONTAINER_IMAGE
+_WITH_CONTAINERS = (
+    Site(
+        "containers",
+        execute="--no-service",
+        config=QUICK_UPDATES + APPTAINER,
+        prepare=CONTAINER_IMAGE,
+    ),
+    Site(
+        "carried-containers",
+        execute=None,
+        submit=False,
+        submitter=CARRY,
+        config=APPTAINER + DOCKER,
+        prepare=CONTAINER_IMAGE + MORE_IMAGES,
+    ),
 )
-SITES = {site.name: site for site in (*_ALL, *[_CONTAINERS] * bool(image.APPTAINER))}
+SITES = {site.name: site for site in (*_ALL, *_WITH_CONTAINERS * bool(image.APPTAINER))}
 
 DEFAULTS, CONTROL = "nested-service", "htcondor-alone"
 THOROUGH = (CONTROL, "systemd-managed", "managed-hybrid")  # CI has no time for these.

@@ -1,0 +1,39 @@
+"""What `condor-hooks submit` and the nodes agree on about the file that a job carries.
+
+Queued jobs keep the carrier and the attributes that they were submitted with, so a node's wrapper
+must go on understanding these.
+"""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from condor_hooks.condor.ads import Ad
+
+FOLDER = ".condor-hooks"  # on the submit node
+PREFIX = ".condor-hooks-"  # of the file's name, which `ls` and `*` in the sandbox pass over
+ROOM_MB = 48  # for the supervisor
+CMD, SENDS_CMD = "CondorHooksCmd", "CondorHooksSendsCmd"
+REQUEST, ROOM = "CondorHooksRequestMemory", "CondorHooksRoomMB"  # the two parts of RequestMemory
+NO_PYTHON = "the job ran unsupervised, since the node or its image has no Python 3.9 or later"
+
+
+def was_transferred(path: str) -> bool:
+    return os.path.basename(os.path.dirname(path)) != FOLDER
+
+
+def unwrapped(command: list[str], job: Ad) -> list[str]:
+    """The command that the starter would have run for a job without a carrier."""
+    path, program = command[0], job.text(CMD)
+    if not program or not os.path.basename(path).startswith(PREFIX):
+        return command
+    if job.flag(SENDS_CMD) and was_transferred(path):
+        program = os.path.join(os.path.dirname(path), os.path.basename(program))
+        with suppress(OSError):  # Its exec will then fail, and say why.
+            os.chmod(program, 0o755)  # as the starter does to an executable that it has fetched
+    elif not os.path.isabs(program):
+        # A container's runtime looks on the PATH.
+        places = [os.path.join(folder, program) for folder in (os.getcwd(), *os.get_exec_path())]
+        program = next(filter(os.path.isfile, places), places[0])
+    return [program, *command[1:]]
