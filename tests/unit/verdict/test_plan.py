@@ -17,6 +17,7 @@ BARE = Means(startd_kills=True, starter_checks_oom=True, update_interval_s=40, a
 USUAL = Means(True, True, startd_kills=True, starter_checks_oom=True)
 MANAGED = USUAL._replace(starter_checks_oom=False)
 NODE_0, NODE_1 = (USUAL._replace(parallel_node=n) for n in (0, 1))
+CARRIED = Means(True, is_carried=True, exit_can_hold=True, starter_checks_oom=True)
 BEGINS = "await_shadow:2400 log_event send_delayed tell_service"
 ASKS = f"{BEGINS} send_now ask_startd await_stop:120"
 BY_STARTER = "log_event send_no_action tell_service send_now die_by_sigkill"
@@ -57,6 +58,15 @@ def route(known, means):
         (NODE_OOM, USUAL._replace(uploads_at_eviction=True), f"{ASKS} await_kill:120 {GIVES_UP}"),
         ({**OWN_OOM, "retry_memory_up_to_mb": 999}, USUAL._replace(expected_hold_code=34), f"{ASKS} {GIVES_UP}"),
         ({"signal": KILL, "requeue_on_kill": True}, USUAL, f"{BEGINS} send_now ask_startd:300 await_stop:120 report_silence:120"),
+        # A carried supervisor
+        (RUNNING, CARRIED, "send_delayed send_guard send_news"),
+        (EXITED, CARRIED, "log_event send_delayed"),
+        ({"signal": KILL}, CARRIED, "log_event send_delayed send_now"),
+        (OWN_OOM, CARRIED, "withhold_output log_event send_delayed send_now"),
+        (OWN_OOM, CARRIED._replace(has_immediate_updates=False), "withhold_output send_delayed"),
+        (OWN_OOM, CARRIED._replace(expected_hold_code=34), "log_event send_delayed send_now die_by_sigkill"),
+        (OWN_OOM, CARRIED._replace(exit_can_hold=False, starter_needs_full_slot=True), "log_event send_delayed send_now fill_slot die_by_sigkill"),
+        (NODE_OOM, CARRIED, "withhold_output log_event send_delayed send_now"),
         # The parallel universe
         (RUNNING, NODE_0, "send_start send_news"),
         (RUNNING, NODE_1, ""),
@@ -84,7 +94,7 @@ def test_every_plan_publishes_and_only_a_dead_job_is_waited_for(known, means):
     steps = [step.do for step in plan(verdict(known), means)]
     assert Do.SEND_DELAYED in steps
     assert Do.DIE_BY_SIGKILL not in steps[:-1]
-    assert (Do.AWAIT_STOP in steps) == (known in (OWN_OOM, NODE_OOM))
+    assert (Do.AWAIT_STOP in steps) == (known in (OWN_OOM, NODE_OOM) and not means.is_carried)
 
 
 def test_the_executor_knows_every_step():

@@ -269,7 +269,8 @@ def test_reason_gives_fact_and_figure(known, phrases):
 
 
 def test_reason_claims_nothing_that_was_not_seen():
-    assert "memory" not in verdict({"signal": KILL}).reason
+    blind = verdict({"signal": KILL}).reason
+    assert (blind.count("memory"), "a kill for memory could not be seen" in blind) == (1, True)
     assert "tmpfs" not in verdict({**OWN_OOM, "tmpfs_mb": 3}).reason
     assert "condor_release" not in verdict({**OWN_OOM, "on_oom": OomPolicy.REPORT}).reason
 
