@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -29,6 +30,8 @@ _DISORDER_S = 30 * 86400
 _FIGURES_OF_A_SLOT = ("MemoryUsage", "ResidentSetSize", "CpusUsage", "DiskUsage")
 _STARTD_TIMEOUT_S = "5"
 _NO_SCAN_LIMIT = str(2**31 - 1)
+_CONNECTED_BUT_SILENT = "SECMAN:2007"
+_PATIENCE = 9
 
 
 @contextmanager
@@ -37,6 +40,16 @@ def _explaining(what: str) -> Iterator[None]:
         yield
     except errors_of(htcondor2) as error:
         raise UserError(f"{what} ({str(error).strip().rstrip('.')})") from None
+
+
+@contextmanager
+def _timeouts_multiplied(factor: int) -> Iterator[None]:
+    before = htcondor2.param.get("TIMEOUT_MULTIPLIER", 0)
+    htcondor2.param["TIMEOUT_MULTIPLIER"] = str(factor)
+    try:
+        yield
+    finally:
+        htcondor2.param["TIMEOUT_MULTIPLIER"] = str(before)
 
 
 def _job_ad(ad: Any) -> JobAd:
@@ -87,8 +100,17 @@ class Schedd:
         self._schedd = htcondor2.Schedd(where)
 
     def queue(self, constraint: str, attributes: Sequence[str]) -> Iterator[JobAd]:
+        """A schedd answers nobody while it takes a large submit. The bindings give up after 20 s,
+        whatever Q_QUERY_TIMEOUT says, so we ask once more with patience."""
         with _explaining(f"cannot reach {self.title}"):
-            return map(_job_ad, self._schedd.query(constraint, list(attributes)))
+            try:
+                return map(_job_ad, self._schedd.query(constraint, list(attributes)))
+            except errors_of(htcondor2) as error:
+                if _CONNECTED_BUT_SILENT not in str(error):
+                    raise
+            print(f"condor-hooks: {self.title} is busy; waiting up to 3 minutes", file=sys.stderr)
+            with _timeouts_multiplied(_PATIENCE):
+                return map(_job_ad, self._schedd.query(constraint, list(attributes)))
 
     def refresh(self, job: JobAd) -> None:
         """Takes a running job's figures from its startd, which hears of them every five minutes.

@@ -3,7 +3,7 @@
 import json
 
 from tests.guest.machine import wait_for
-from tests.pool.sites import on
+from tests.pool.sites import alone, on
 
 BORN_HELD = "executable = /bin/true\nhold = true\nrequirements = false\n"
 # Nothing listens on this port of the guest.
@@ -37,3 +37,19 @@ def test_why_alone_explains_the_callers_jobs_and_report_names_a_silent_schedd(po
             stdin=f'{gone}Requirements = Name == "gone@node1"\n',
         )
         pool.run(f"condor_rm {job_id}", "alice")
+
+
+@on("carried")
+@alone
+def test_a_schedd_that_is_busy_for_longer_than_the_bindings_wait_is_waited_for(pool):
+    folder = pool.new_folder()
+    pool.guest.write(f"{folder}/err", "", "alice")
+    pool.sh("pkill -STOP -x condor_schedd")
+    try:
+        pool.sh(f"cd {folder}; condor-hooks report --json -name node1 >out 2>err </dev/null &")
+        said = wait_for(lambda: pool.guest.read(f"{folder}/err"), "the first attempt's end")
+    finally:
+        pool.sh("pkill -CONT -x condor_schedd")
+    assert said == "condor-hooks: the schedd node1 is busy; waiting up to 3 minutes\n"
+    wait_for(lambda: pool.guest.read(f"{folder}/out").endswith("}\n"), "the report")
+    assert "standings" in json.loads(pool.guest.read(f"{folder}/out"))
