@@ -113,7 +113,7 @@ def test_a_signal_reaches_the_program_behind_a_script(pool):
 @on("carried")
 def test_a_crash_a_leftover_and_a_hint_are_reported(pool):
     crash = pool.submit("exec payload segv", extra="coresize = 0")
-    stray = pool.submit("sleep 999 & echo 'x: error while loading shared libraries: y' >&2; exit 3")
+    stray = pool.submit("sleep 999 & echo 'y.so: cannot open shared object file' >&2; exit 3")
     expect.verdict(crash.finished(), "Crashed", KillSignal=11)
     expect.exit_signal(crash.finished(), 11)
     expect.verdict(stray.finished(), "StrayProcesses", Strays="sleep", ExitHint="missing-library")
