@@ -5,16 +5,16 @@ Name: condor-hooks
 Version: %{our_version}
 Release: %{our_release}
 Summary: True cause of death for HTCondor jobs
-License: LicenseRef-condor-hooks AND Apache-2.0
+License: LicenseRef-condor-hooks AND Apache-2.0 AND BSD-2-Clause AND BSD-3-Clause
 BuildArch: noarch
 AutoReqProv: no
-Requires: python3 >= 3.9
-Requires: python3-click
-Requires: python3-prometheus_client
-Requires: python3-psutil
+# EL8's python3 is 3.6, and it has 3.9 as a package of its own.
+Requires: ((python3 >= 3.9 and python3-psutil) or (python39 and python39-psutil))
 Recommends: python3-condor
 Recommends: python3-pygal
 Recommends: python3-rich
+Provides: bundled(python3dist(click)) = %{click_version}
+Provides: bundled(python3dist(prometheus-client)) = %{prometheus_client_version}
 Provides: bundled(python3dist(pyroute2)) = %{pyroute2_version}
 
 %description
@@ -30,7 +30,9 @@ cp -a %{tree}/usr %{buildroot}/
 
 # The builder's Python need not be the node's, and a job's user cannot write the byte code.
 %posttrans
-/usr/bin/python3 -m compileall -q /usr/share/condor-hooks || :
+python=/usr/bin/python3
+$python -c 'import sys; sys.exit(sys.version_info < (3, 9))' || python=/usr/bin/python3.9
+$python -m compileall -q /usr/share/condor-hooks || :
 
 %preun
 if [ "$1" = 0 ]; then

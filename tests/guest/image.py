@@ -31,7 +31,7 @@ PACKAGES = (
 # What the tests and benchmarks run as jobs. The demo does without, and so builds sooner.
 WORKLOADS = (
     "openmpi-bin", "python3-mpi4py", "make", "default-jre-headless", "git", "fuse3", "bindfs",
-    "tini", "systemd", "dbus", "acl", "keyutils", "nfs-kernel-server", "kmod", "promtool",
+    "tini", "systemd", "dbus", "acl", "keyutils", "nfs-kernel-server", "kmod", "promtool", "rpm",
     "python3-click", "python3-prometheus-client", "python3-psutil", "python3-pygal", "python3-rich",
     *(("docker.io", "docker-cli") if APPTAINER else ()),
 )  # fmt: skip

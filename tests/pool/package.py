@@ -4,10 +4,12 @@ import base64
 import functools
 import subprocess
 import threading
+from pathlib import Path
 
 from tests.guest.image import PROJECT
 
 FOLDER = PROJECT / "build" / "packages"
+RPM_SITE = "package-rpm"
 _building = threading.Lock()
 
 
@@ -29,7 +31,12 @@ def built(release=1):
 
 def install(pool, release=1):
     """In place of the guest's wheel."""
-    with open(built(release)[0], "rb") as deb:
-        data = base64.b64encode(deb.read()).decode()
-    script = "base64 -d >/root/new.deb; rm -f /usr/local/bin/condor-hooks; dpkg -i /root/new.deb"
+    is_rpm = pool.site.name == RPM_SITE
+    data = base64.b64encode(Path(built(release)[is_rpm]).read_bytes()).decode()
+    tool = "rpm -U --nodeps" if is_rpm else "dpkg -i"  # rpm knows nothing of Debian's packages.
+    script = f"base64 -d >/root/new; rm -f /usr/local/bin/condor-hooks; {tool} /root/new"
     return pool.guest.sh(script, stdin=data)
+
+
+def remove(pool):
+    return pool.sh(f"{'rpm -e' if pool.site.name == RPM_SITE else 'dpkg --purge'} condor-hooks")

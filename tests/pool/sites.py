@@ -176,6 +176,7 @@ _ALL = (
     ),
     Site("carried", execute=None, submit=False, submitter=CARRY, config=STALLS_ON_REQUEST),
     Site("package", systemd=True, execute=None, submit=False, config=QUICK_UPDATES),
+    Site("package-rpm", systemd=True, execute=None, submit=False, config=QUICK_UPDATES),
     Site("systemd-managed", systemd=True, execute="--profile managed", config=QUICK_STARTD),
     Site(
         "managed-hybrid",
@@ -222,7 +223,8 @@ _WITH_CONTAINERS = (
 SITES = {site.name: site for site in (*_ALL, *_WITH_CONTAINERS * bool(image.APPTAINER))}
 
 DEFAULTS, CONTROL = "nested-service", "htcondor-alone"
-THOROUGH = (CONTROL, "systemd-managed", "managed-hybrid")  # CI has no time for these.
+# CI has no time for these.
+THOROUGH = (CONTROL, "package-rpm", "systemd-managed", "managed-hybrid")
 MANAGED = ("managed-v2", "managed-v1")
 WITH_SERVICE = ("nested-service", *MANAGED)
 SYSTEMD = ("systemd-managed", "systemd-nfs")

@@ -21,7 +21,7 @@ AWKWARD = """
 arguments = "one 'two words' '' ""quoted"" $x *"
 environment = "odd.name=1 LD_LIBRARY_PATH=/nowhere IFS=x PYTHONHOME=/nowhere EMPTY= LANG=C"
 input = job.sh
-transfer_input_files = "/etc/hosts, /etc/passwd"
+transfer_input_files = /etc/hosts, /etc/passwd
 """
 # These differ between any two jobs.
 VARYING = re.compile(

@@ -1,7 +1,11 @@
-"""The .deb's life on a node under systemd, and what the distributions' checkers say of both."""
+"""Each package's life on a node under systemd, and what the distributions' checkers say."""
 
 import json
 import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
 
 from tests.guest.image import PROJECT
 from tests.guest.machine import wait_for
@@ -23,6 +27,28 @@ def test_lintian_and_rpmlint_pass(pool):
     assert status == 0, said
     status, said = _output("rpmlint", "--rpmlintrc", PROJECT / "packaging/rpmlintrc", rpm)
     assert (status, "0 errors, 0 warnings" in said) == (0, True), said
+
+
+@on("package")
+@pytest.mark.parametrize(
+    ("node_has", "fits"),
+    [
+        pytest.param("python3 = 3.6.8, python3-psutil, python39, python39-psutil", True, id="el8"),
+        pytest.param("python3 = 3.6.8, python3-psutil", False, id="el8-without-3.9"),
+        pytest.param("python3 = 3.9.21, python3-psutil", True, id="el9"),
+    ],
+)
+def test_the_rpm_asks_only_for_what_the_distribution_has(pool, node_has, fits):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "node.spec").write_text(
+            "Name: node\nVersion: 1\nRelease: 1\nSummary: node\nLicense: none\nBuildArch: noarch\n"
+            f"Provides: /bin/sh, {node_has}\n%description\n%files\n"
+        )
+        where = ["-D", f"_topdir {folder}", "-D", f"_dbpath {folder}/db"]
+        assert _output("rpmbuild", *where, "-bb", f"{folder}/node.spec")[0] == 0
+        both = [*Path(folder).glob("RPMS/*/*.rpm"), package.built()[1]]
+        status, said = _output("rpm", *where, "--install", "--test", *both)
+    assert (status == 0, "python39" in said) == (fits, not fits), said
 
 
 def _install(pool):
@@ -58,7 +84,7 @@ def _running(pool, script):
     return job
 
 
-@on("package")
+@on("package", package.RPM_SITE)
 @alone
 def test_install_upgrade_and_removal_lose_no_job(pool):
     _install(pool)
@@ -75,7 +101,7 @@ def test_install_upgrade_and_removal_lose_no_job(pool):
     assert json.loads(pool.sh("condor-hooks report --json", "alice"))["users"]["alice"]
 
     wrapper = pool.launcher("job-wrapper")
-    assert "taken itself out" in pool.sh("dpkg --purge condor-hooks")
+    assert "taken itself out" in package.remove(pool)
     assert pool.run("condor_config_val -subsystem STARTER USER_JOB_WRAPPER").returncode == 1
     assert pool.sh("find /etc/condor -name '*condor-hooks-*'") == ""
     assert pool.run("ls -d /usr/share/condor-hooks /usr/bin/condor-hooks").stdout == ""
