@@ -68,7 +68,8 @@ def test_queue_variables_may_name_the_program_its_input_and_its_memory(pool):
     folder = with_programs(pool, a="echo a; cat x", b="echo b; cat y", x="", y="#y")
     description = (
         "should_transfer_files = YES\noutput = $(executable).out\nlog = log\n{}\n"
-        "queue executable, transfer_input_files, request_memory from (\na x 50\nb y 0.0625 GB\n)\n"
+        "transfer_input_files = $(in)\n"
+        "queue executable, in, request_memory from (\na x 50\nb y 0.0625 GB\n)\n"
     )
     for late in "", "max_materialize = 1":
         pool.sh(f"rm -f {folder}/?.out")
