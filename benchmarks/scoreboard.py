@@ -17,10 +17,16 @@ from condor_hooks.condor import versions
 from condor_hooks.verdict.signalnames import is_fault
 from tests.guest import image
 from tests.guest.pool import ABORTED, EVICTED, HELD, RELEASED, SHADOW_EXCEPTION, Pool, Site
+from tests.pool.sites import CARRY
 
+# Two cases shorten this time, so as not to take a quarter of an hour each.
+PUBLISHES_STALL_AFTER = """
+CondorHooksStallAfter = $(CONDOR_HOOKS_STALL_AFTER:900)
+STARTD_ATTRS = $(STARTD_ATTRS) CondorHooksStallAfter
+"""
 SITES = (
     Site("v2 alone", execute=None, submit=False),
-    Site("v2 carried", execute=None, submit=False, submitter="condor-hooks submit"),
+    Site("v2 carried", execute=None, submit=False, submitter=CARRY, config=PUBLISHES_STALL_AFTER),
     Site("v2 nested", prepare=recording.PREPARE, config=recording.CONFIG),
     Site("v2 managed", execute="--profile managed"),
     Site("v1 alone", cgroups="v1", execute=None, submit=False),

@@ -57,6 +57,7 @@ def test_one_line_turns_on_retries_with_more_memory(pool):
 
 
 @on("carried")
+@thorough
 def test_retries_end_at_their_cap_and_outlast_max_retries(pool):
     job = pool.submit("hog 200", extra="retry_memory_up_to = 80\nmax_retries = 0")
     ad = job.wait_for_ad(
@@ -67,6 +68,7 @@ def test_retries_end_at_their_cap_and_outlast_max_retries(pool):
 
 
 @on("carried")
+@thorough
 def test_a_recipe_that_waits_for_the_starters_hold_gets_it(pool):
     job = pool.submit(
         "hog 100",
@@ -88,6 +90,7 @@ def test_retry_request_memory_gives_each_step_in_full(pool):
 
 
 @on("carried")
+@thorough
 def test_a_checkpoint_survives_restarts_and_a_memory_hold(pool):
     job = pool.submit(
         "[ -e state ] || { echo one >state; exit 85; }\n"
@@ -133,6 +136,7 @@ def test_idleness_reaches_the_queue(pool):
 
 
 @on("carried")
+@thorough
 def test_a_program_that_cannot_start_is_held(pool):
     ad = pool.submit("#!/no/such/shell\n", extra="transfer_output_files = result").held()
     expect.verdict(ad, "StartFailed")
@@ -140,6 +144,7 @@ def test_a_program_that_cannot_start_is_held(pool):
 
 
 @on("carried")
+@thorough
 def test_without_room_the_job_keeps_its_memory_and_the_verdict_names_its_blind_spot(pool):
     ad = pool.submit("kill -9 $$", extra="+CondorHooksRoomMB = 0").finished()
     expect.verdict(ad, "ExternalKill", ExitVerified=False, MemoryLimitMB=None)
@@ -162,6 +167,7 @@ def test_on_a_node_with_the_wrapper_one_supervisor_does_the_work(pool):
 
 @on("carried")
 @alone
+@thorough
 def test_a_false_memory_hold_is_released(pool):
     job = pool.submit("again || exec hog 120 0 $CASE/ready", memory=400)
     job.wait_for_file("ready")

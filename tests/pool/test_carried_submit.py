@@ -86,6 +86,7 @@ def test_queue_variables_may_name_the_program_its_input_and_its_memory(pool):
 
 
 @on("carried")
+@thorough
 def test_a_program_that_is_not_transferred_runs_where_it_lies(pool):
     folder = with_programs(pool, prog='echo "$0"')
     ways = (
@@ -103,6 +104,7 @@ def test_a_program_that_is_not_transferred_runs_where_it_lies(pool):
 
 
 @on("carried")
+@thorough
 def test_the_submitters_own_policy_decides_as_before(pool):
     held = pool.submit(
         "again || exit 7",
@@ -131,6 +133,7 @@ def test_a_job_that_cannot_be_served_is_submitted_unchanged_with_a_line(pool):
 
 
 @on("carried")
+@thorough
 def test_one_line_serves_the_node_of_a_dag(pool):
     folder = with_programs(pool, prog="kill -SEGV $$")
     description = f"executable = prog\nshould_transfer_files = YES\nlog = log\n{INCLUDE}\nqueue\n"
@@ -160,6 +163,7 @@ def test_a_spooled_job_takes_both_files_along(pool):
 
 @on("carried")
 @alone
+@thorough
 def test_a_queued_job_outlives_the_package(pool):
     job = pool.submit("exit 3", extra="hold = true")
     pool.sh("mv /opt/condor-hooks /opt/away")

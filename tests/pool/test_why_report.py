@@ -3,7 +3,7 @@
 import json
 
 from tests.guest.machine import wait_for
-from tests.pool.sites import alone, on
+from tests.pool.sites import alone, on, thorough
 
 BORN_HELD = "executable = /bin/true\nhold = true\nrequirements = false\n"
 # Nothing listens on this port of the guest.
@@ -41,6 +41,7 @@ def test_why_alone_explains_the_callers_jobs_and_report_names_a_silent_schedd(po
 
 @on("carried")
 @alone
+@thorough
 def test_a_schedd_that_is_busy_for_longer_than_the_bindings_wait_is_waited_for(pool):
     folder = pool.new_folder()
     pool.guest.write(f"{folder}/err", "", "alice")
