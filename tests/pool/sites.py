@@ -108,6 +108,7 @@ for image in image image-with-python; do tar c -C /$image . | docker import - $i
 DOCKER = """
 DOCKER = /usr/bin/docker
 DOCKER_PERFORM_TEST = false
+DOCKER_TRUST_LOCAL_IMAGES = true
 DOCKER_SKIP_IMAGE_ARCH_CHECK = true
 DOCKER_VOLUMES = HOMES
 DOCKER_VOLUME_DIR_HOMES = /home

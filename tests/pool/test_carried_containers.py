@@ -9,7 +9,7 @@ from tests.pool.sites import on
 
 RUNTIMES = {
     "apptainer": "container_image = /{}\ntransfer_container = false",
-    "docker": "universe = docker\ndocker_image = {}",
+    "docker": "universe = docker\ndocker_image = {}:latest",
 }
 each_runtime = pytest.mark.parametrize("runtime", RUNTIMES)
 

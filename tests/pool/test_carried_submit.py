@@ -25,7 +25,7 @@ transfer_input_files = /etc/hosts, /etc/passwd
 """
 # These differ between any two jobs.
 VARYING = re.compile(
-    r"(?m)^(_CONDOR_(ANCESTOR|SLOT|INHERIT)\w*|\w+_(CACHEDIR|MEMORY\w*))=.*\n|dir_\d+"
+    r"(?m)^(_?CONDOR_(ANCESTOR|SLOT|INHERIT|STARTER_PID)\w*|\w+_(CACHEDIR|MEMORY\w*))=.*\n|dir_\d+"
 )
 
 
