@@ -48,6 +48,7 @@ def test_an_oom_is_verified_and_held_and_spoils_no_file(pool):
 
 
 @on("carried")
+@thorough
 def test_one_line_turns_on_retries_with_more_memory(pool):
     job = pool.submit("echo half >$RANDOM.part; hog 100", extra="retry_memory_up_to = 1 GB")
     ad = job.finished(despite_holds=not holds_by_exit(pool))
@@ -104,6 +105,7 @@ def test_a_checkpoint_survives_restarts_and_a_memory_hold(pool):
 
 
 @on("carried")
+@thorough
 def test_a_signal_reaches_the_program_behind_a_script(pool):
     job = pool.submit("saver $CASE; echo after")
     job.wait_for_file("ready")
@@ -114,6 +116,7 @@ def test_a_signal_reaches_the_program_behind_a_script(pool):
 
 
 @on("carried")
+@thorough
 def test_a_crash_a_leftover_and_a_hint_are_reported(pool):
     crash = pool.submit("exec payload segv", extra="coresize = 0")
     stray = pool.submit("sleep 999 & echo 'y.so: cannot open shared object file' >&2; exit 3")
