@@ -13,7 +13,8 @@ from condor_hooks.supervisor.background import Look
 from condor_hooks.verdict import hints
 from condor_hooks.verdict.observations import Observations
 
-_PATIENCE_S = 5.0  # The file may be on a mount that hangs.
+# The file may be on a mount that hangs. A crowded node needs long, but a grace period is short.
+_PATIENCE_S, _PATIENCE_AT_A_STOP_S = 30.0, 5.0
 
 
 class LastWords:
@@ -42,7 +43,8 @@ class LastWords:
         if not job.status:
             return seen
         has_faulted = os.WIFSIGNALED(job.status) and os.WTERMSIG(job.status) == signal.SIGSEGV
+        was_stopped = seen.supervisor and seen.supervisor.stop_signal
         return seen._replace(
-            hint=Look(self._hint)(_PATIENCE_S) or "",
+            hint=Look(self._hint)(_PATIENCE_AT_A_STOP_S if was_stopped else _PATIENCE_S) or "",
             stack_was_full=has_faulted and os.getpid() != 1 and kmsg.stack_was_full(job.pid),
         )
