@@ -65,10 +65,10 @@ class Sampler:
     def _run(self) -> None:
         self._forks = RefusedForks(self._job.pid)
         while True:
-            interval, since = self._take_sample(), self._age()
+            since, interval = self._age(), self._take_sample()
             if self._job_has_ended.wait(interval):
                 break
-            # HTCondor suspends us together with the job.
+            # HTCondor suspends us together with the job, perhaps in the middle of a sample.
             self._was_suspended |= self._age() - since > interval + _SUSPENDED_AFTER_S
         self._next_walk = math.inf
         self._take_sample()
