@@ -58,10 +58,10 @@ class Inheritance:
         self._blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         self.environment = unpark(entries or _own_entries())
         self._leads_session = os.getsid(0) == os.getpid() and under_starter
-        self._ignored: set[int] = {
-            n for n in _IGNORED_BY_PYTHON if signals.in_mask(ignored_mask, n)
-        }
-        if not entries:
+        self._ignored: set[int]
+        if entries:
+            self._ignored = {n for n in _IGNORED_BY_PYTHON if signals.in_mask(ignored_mask, n)}
+        else:
             self._ignored = _ignored_before_python(under_starter)
         if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
             self._ignored.add(signal.SIGCHLD)

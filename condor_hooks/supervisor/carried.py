@@ -36,19 +36,17 @@ class CarriedWrapper(Wrapper):
 
     def _find_our_place(self) -> None:
         """The node's own wrapper may be above us, outside a container. Docker bypasses that."""
-        job, machine = self._context.job, self._context.machine
-        is_docker = job.flag("WantDocker") or os.path.exists("/.dockerenv")
+        context, machine = self._context, self._context.machine
+        is_docker = context.job.flag("WantDocker") or os.path.exists("/.dockerenv")
         has_wrapper = "CondorHooksSupervise" in machine and not is_docker
         if has_wrapper and machine.get("CondorHooksSupervise") is not False:
             return
         try:
-            self._context.chirp.set_delayed({attributes.SUPERVISED_RUN: self._context.run})
+            context.chirp.set_delayed({attributes.SUPERVISED_RUN: context.run})
             self._is_main_job = True
-            self._context.can_update_now &= "ProcId" in self._context.chirp.get_from_shadow(
-                "ProcId"
-            )
+            context.can_update_now &= "ProcId" in context.chirp.get_from_shadow("ProcId")
         except ChirpError:  # Nobody would hear the verdict, and so nothing would hold after an OOM.
-            self._context.can_update_now = False
+            context.can_update_now = False
 
     def _no_namespace_because(self, executable: str) -> str:
         if self._settings.pid_namespace:

@@ -92,9 +92,8 @@ class _Advisor:
         has_grown = had_mb and requested + room > had_mb
         if not self._has_left and (requested >= wanted_mb or has_grown):
             return self._run_again(f"It already asks for more, {requested} MB, so")
-        advice = f"{caveat}Ask for {wanted_mb} MB" + f", and {room} for its supervisor," * bool(
-            room
-        )
+        and_room = f", and {room} for its supervisor," if room else ""
+        advice = f"{caveat}Ask for {wanted_mb} MB{and_room}"
         return self._raise(advice, "RequestMemory", "request_memory", wanted_mb + room)
 
     def _out_of_memory(self) -> Fix:
