@@ -101,7 +101,8 @@ def _play(pool, case):
 def play_all(built, site, folder):
     pool = Pool(built, site, folder)
     try:
-        print(f"{site.name}: HTCondor {versions.name(pool.version)}", file=sys.stderr)
+        running = f"HTCondor {versions.name(pool.version)} on Linux {pool.sh('uname -r').strip()}"
+        print(f"{site.name}: {running}", file=sys.stderr)
         together = [case for case in CASES if not case.alone]
         with ThreadPoolExecutor(4) as threads:
             outcomes = dict(zip(together, threads.map(lambda case: play(pool, case), together)))
@@ -146,6 +147,7 @@ def main():
     parser.add_argument("--record", action="store_true", help="write tests/recorded anew")
     options = parser.parse_args()
     sites = [site for site in SITES if re.search(options.only, site.name)]
+    sites = [site for site in sites if site.cgroups == "v2" or image.HAS_CGROUP_V1]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.guests) as guests:
         built = image.build(folder)
         played = guests.map(lambda site: play_all(built, site, folder), sites)

@@ -37,13 +37,14 @@ def address_space_reached(process: Process, status: dict[str, str]) -> int | Non
 
 
 def users_processes_reached(processes: list[Process]) -> int | None:
-    """The limit counts the user's threads on the whole node, so only a low one is looked into."""
+    """The limit counts the user's threads on the whole node, so only a low one is looked into.
+    Some that filled it will have ended since, ours among them."""
     limits = filter(None, (limit(one.pid, resource.RLIMIT_NPROC) for one in processes))
     most, uid = min(limits, default=0), os.getuid()
     if not uid or not 0 < most <= 4 * sum(one.threads for one in processes) + 64:
         return None
     own = (one for one in procfs.all_processes() if procfs.real_uid(one.pid) == uid)
-    return most if sum(one.threads for one in own) >= most - 1 else None
+    return most if sum(one.threads for one in own) >= _NEARLY_ALL * most else None
 
 
 class RefusedForks:

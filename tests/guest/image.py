@@ -3,11 +3,13 @@
 CONDOR_HOOKS_CACHE    the cache folder
 CONDOR_HOOKS_DEBS     a folder of HTCondor .deb packages to use in place of Debian's
 CONDOR_HOOKS_SUITE    the Debian release of the guest (default: trixie)
+CONDOR_HOOKS_KERNEL   its kernel: 5.10, 6.1 or 6.12 (default: 6.1)
 CONDOR_HOOKS_APPTAINER=1  give the guest Docker, and this machine's /opt/apptainer
 """
 
 import fcntl
 import hashlib
+import lzma
 import os
 import shutil
 import subprocess
@@ -35,8 +37,10 @@ WORKLOADS = (
     "python3-click", "python3-prometheus-client", "python3-psutil", "python3-pygal", "python3-rich",
     *(("docker.io", "docker-cli") if APPTAINER else ()),
 )  # fmt: skip
-# Trixie's own kernel has no v1 memory controller.
-KERNEL_SUITE, KERNEL_PACKAGE = "bookworm", "linux-image-cloud-amd64"
+KERNEL = os.environ.get("CONDOR_HOOKS_KERNEL", "6.1")
+KERNEL_SUITE = {"5.10": "bullseye", "6.1": "bookworm", "6.12": "trixie"}[KERNEL]
+KERNEL_PACKAGE = "linux-image-cloud-amd64"
+HAS_CGROUP_V1 = KERNEL != "6.12"  # Debian builds that without the v1 memory controller.
 MODULES = (
     "virtio_pci",
     "virtio_blk",
@@ -111,7 +115,12 @@ def _build_kernel(folder):
     tree = folder / "tree"
     _run("rm", "-rf", tree, folder / "stage", root=True)
     wanted = f"--include={KERNEL_PACKAGE},busybox-static"
-    _run("mmdebstrap", "--variant=extract", wanted, KERNEL_SUITE, tree, root=True)
+    # The security archive drops the files of an old release.
+    main_only = '--setup-hook=sed -i /security/d "$1"/etc/apt/sources.list'
+    _run("mmdebstrap", "--variant=extract", wanted, main_only, KERNEL_SUITE, tree, root=True)
+    for name in ("bin", "lib"):
+        if not (tree / name).exists():
+            _run("ln", "-s", f"usr/{name}", tree, root=True)
     (kernel,) = tree.glob("boot/vmlinuz-*")
     version = kernel.name.removeprefix("vmlinuz-")
     _run("depmod", "-b", tree, version, root=True)
@@ -123,7 +132,8 @@ def _build_kernel(folder):
         plan = _run("modprobe", "-d", tree, "-S", version, "--show-depends", "-a", *wanted).decode()
         files = (row.split()[1] for row in plan.splitlines() if row.startswith("insmod"))
         for position, module in enumerate(dict.fromkeys(files)):
-            shutil.copy(module, stage / name / f"{position:02}.ko")
+            with (lzma.open if module.endswith(".xz") else open)(module, "rb") as file:
+                (stage / name / f"{position:02}.ko").write_bytes(file.read())
     shutil.copy(tree / "bin/busybox", stage / "bin")
     (stage / "init").write_text(INITRD_SCRIPT)
     (stage / "init").chmod(0o755)
@@ -190,7 +200,7 @@ def build(workdir, say=print, workloads=WORKLOADS, debs_folder=DEBS):
         debs = sorted(Path(debs_folder).resolve().glob("*.deb"))
         if not debs:
             raise RuntimeError(f"CONDOR_HOOKS_DEBS: there is no .deb file in {debs_folder}")
-    kernel = cache / f"kernel-{_digest(KERNEL_PACKAGE, MODULES, LATE_MODULES, INITRD_SCRIPT)}"
+    kernel = cache / f"kernel-{KERNEL}-{_digest(MODULES, LATE_MODULES, INITRD_SCRIPT)}"
     packages = PACKAGES + workloads
     system = cache / f"{SUITE}-{_digest(packages, [(d.name, d.stat().st_size) for d in debs])}"
     cache.mkdir(parents=True, exist_ok=True)

@@ -221,7 +221,11 @@ _WITH_CONTAINERS = (
         prepare=CONTAINER_IMAGE + MORE_IMAGES,
     ),
 )
-SITES = {site.name: site for site in (*_ALL, *_WITH_CONTAINERS * bool(image.APPTAINER))}
+SITES = {
+    site.name: site
+    for site in (*_ALL, *_WITH_CONTAINERS * bool(image.APPTAINER))
+    if site.cgroups == "v2" or image.HAS_CGROUP_V1
+}
 
 DEFAULTS, CONTROL = "nested-service", "htcondor-alone"
 # CI has no time for these.

@@ -27,9 +27,10 @@ open(sys.argv[1], "w"); client.recv(1)' $CASE/ready"""
 CROWDS_ITS_CORE = (
     "exec perl -e 'for (1 .. 5) { fork or last } 1 until time > $^T + 8; 1 while wait > 0'"
 )
+# It takes up the room that the user's other processes leave when they end.
 FORKS_UNTIL_REFUSED = (
-    "perl -e 'while (defined($p = fork)) { $p or exec q(sleep), 99; push @p, $p } "
-    "sleep 20 + time - $^T; kill 9, @p; 1 while wait > 0; exit 1'"
+    "perl -e 'for (1 .. 25) { while (defined($p = fork)) { $p or exec q(sleep), 999; push @p, $p } "
+    "sleep 1 } kill 9, @p; 1 while wait > 0; exit 1'"
 )
 # By cause: the script, its class, words of the reason, and whether the kernel proves the cause.
 AT_A_LIMIT = {
