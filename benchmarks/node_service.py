@@ -12,7 +12,6 @@ from benchmarks import emulation
 from tests.guest import image
 from tests.guest.machine import wait_for
 from tests.guest.pool import FIRST_UPDATE, HELD, Pool, Site
-from tests.pool.sites import NO_UPDATES
 
 IDLE_JOBS = 64
 WATCH_S = 45
@@ -82,7 +81,7 @@ def beside_a_fork_storm(pool, slowdown):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         built = image.build(folder)
-        pool = Pool(built, Site("service", config=NO_UPDATES), folder)
+        pool = Pool(built, Site("service"), folder)
         try:
             print(f"OOM to hold, with the service: {seconds_to_hold(pool):.0f} s")
             slowdown = emulation.slowdown(pool.guest)

@@ -1,6 +1,6 @@
-"""The time from one empty job to the next in one slot. Run: python -m benchmarks.turnaround
+"""What a slot and a schedd pay for each job. Run: python -m benchmarks.turnaround
 
-This is all that a site pays for each job: the hook, the wrapper and the service together.
+Empty jobs follow one another in one slot, which takes in the hook, the wrapper and the service.
 """
 
 import argparse
@@ -10,61 +10,123 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from benchmarks import emulation
 from tests.guest import image
 from tests.guest.machine import wait_for
-from tests.guest.pool import CPUS, TERMINATED, Pool, Site
+from tests.guest.pool import CPUS, FIRST_UPDATE, TERMINATED, Pool, Site
 
-JOBS, WARM_UP = 14, 3
-# As on a real pool, one job follows another on the same claim.
-CONFIG = "CLAIM_WORKLIFE = 1200\nNEGOTIATOR_INTERVAL = 30\nUPDATE_INTERVAL = 30\n"
-SITES = (
-    Site("HTCondor alone", execute=None, submit=False, config=CONFIG),
-    Site("nested without the service", execute="--no-service", config=CONFIG),
-    Site("nested", config=CONFIG),
-    Site("managed", execute="--profile managed", config=CONFIG),
-)
-DESCRIPTION = f"""executable = /bin/true
-should_transfer_files = YES
-request_cpus = {CPUS}
-request_memory = 64
-request_disk = 10M
-log = log
-queue {JOBS}
+JOBS, WARM_UP = 24, 4
+RUNNING_JOBS, QUEUED_JOBS = 8, 1000
+# A tenth of the default, so that each update has a new sample of ours and little is spent waiting.
+QUEUE_UPDATE_S = 90
+# As on a real pool, one job follows another on the same claim, and the schedd is otherwise quiet.
+QUIET = """
+CLAIM_WORKLIFE = 1200
+NEGOTIATOR_INTERVAL = 60
+UPDATE_INTERVAL = 300
+SCHEDD_INTERVAL = 300
+PERIODIC_EXPR_INTERVAL = 60
 """
+UPDATES = f"STARTER_UPDATE_INTERVAL = 30\nSHADOW_QUEUE_UPDATE_INTERVAL = {QUEUE_UPDATE_S}\n"
+SITES = (
+    Site("HTCondor alone", execute=None, submit=False, config=QUIET),
+    Site("nested", config=QUIET),
+    Site("nested without the service", execute="--no-service", config=QUIET),
+    Site("managed", execute="--profile managed", config=QUIET),
+)
+DESCRIPTION = "should_transfer_files = YES\nrequest_memory = 64\nrequest_disk = 10M\nlog = log\n"
 
 
-def seconds_for_each_job(pool):
+def _submit(pool, lines):
     folder = pool.new_folder()
-    pool.guest.write(f"{folder}/jobs", DESCRIPTION, "alice")
+    pool.guest.write(f"{folder}/jobs", DESCRIPTION + lines, "alice")
     pool.sh(f"cd {folder}; condor_submit jobs", "alice")
+    return folder
 
-    def ended():
-        return len(re.findall(rf"^{TERMINATED:03} ", pool.guest.read(f"{folder}/log"), re.M))
 
-    times = []
-    for count in range(1, JOBS + 1):
-        wait_for(lambda count=count: ended() >= count, "the next job", pause=0.2)
+def _await_events(pool, folder, code, count):
+    def has_them():
+        return len(re.findall(rf"^{code:03} ", pool.guest.read(f"{folder}/log"), re.M)) >= count
+
+    wait_for(has_them, "the next job", pause=0.2)
+
+
+def _schedds_meter(pool):
+    """Returns a function that gives, for each of so many jobs, what the schedd has spent since."""
+    spool, pid = pool.sh("condor_config_val SPOOL; pgrep -x condor_schedd").split()[:2]
+
+    def read():
+        queue = pool.guest.read(f"{spool}/job_queue.log")
+        return {
+            "ms of the schedd's CPU": int(pool.guest.read(f"/proc/{pid}/schedstat").split()[0])
+            / 1e6,
+            "transactions": len(re.findall(r"^106", queue, re.M)),
+            "bytes of job queue": len(queue),
+            "bytes of history": len(pool.guest.read(f"{spool}/history") or ""),
+        }
+
+    before = read()
+    return lambda jobs: {name: (value - before[name]) / jobs for name, value in read().items()}
+
+
+def short_jobs(pool):
+    folder = _submit(pool, f"executable = /bin/true\nrequest_cpus = {CPUS}\nqueue {JOBS}\n")
+    _await_events(pool, folder, TERMINATED, WARM_UP)
+    meter, times = _schedds_meter(pool), []
+    for count in range(WARM_UP + 1, JOBS + 1):
+        _await_events(pool, folder, TERMINATED, count)
         times.append(time.monotonic())
-    return statistics.median(b - a for a, b in zip(times[WARM_UP:], times[WARM_UP + 1 :]))
+    wait_for(lambda: not pool.run("pgrep -x condor_shadow").stdout, "the last job's record")
+    seconds = statistics.median(b - a for a, b in zip(times, times[1:]))
+    return {"seconds in its slot": seconds, **meter(JOBS - WARM_UP)}
+
+
+def running_jobs(pool):
+    with pool.configured(UPDATES):
+        sleeps = f"executable = /bin/sleep\narguments = 3600\nqueue {RUNNING_JOBS}\n"
+        _await_events(pool, _submit(pool, sleeps), FIRST_UPDATE, RUNNING_JOBS)
+        time.sleep(QUEUE_UPDATE_S + 10)  # The first update writes every attribute.
+        meter = _schedds_meter(pool)
+        time.sleep(QUEUE_UPDATE_S)
+        spent = meter(RUNNING_JOBS)
+    pool.sh("condor_rm -all")
+    wait_for(lambda: not pool.run("pgrep -x condor_shadow").stdout, "their removal")
+    return spent
+
+
+def submissions(pool):
+    meter = _schedds_meter(pool)
+    _submit(pool, f"executable = /bin/true\nrequirements = false\nqueue {QUEUED_JOBS}\n")
+    return meter(QUEUED_JOBS)
+
+
+PARTS = {"run": short_jobs, "update": running_jobs, "submission": submissions}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--guests", type=int, choices=(1, 2), default=1, help="at a time")
-    guests = parser.parse_args().guests
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(guests) as threads:
+    parser.add_argument("--only", default="", help="a pattern for the sites beside HTCondor alone")
+    parser.add_argument("--part", action="append", choices=PARTS, help="by default, all")
+    options = parser.parse_args()
+    sites = [SITES[0], *(site for site in SITES[1:] if re.search(options.only, site.name))]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(options.guests) as threads:
         built = image.build(folder)
 
         def measure(site):
             pool = Pool(built, site, folder)
             try:
-                return seconds_for_each_job(pool)
+                print(f"{site.name}: {emulation.slowdown(pool.guest):.0f} times slower than here")
+                return {part: PARTS[part](pool) for part in options.part or PARTS}
             finally:
                 pool.close()
 
-        taken = list(threads.map(measure, SITES))
-    for site, seconds in zip(SITES, taken):
-        print(f"{site.name}: {seconds:.1f} s, {seconds / taken[0]:.2f} of HTCondor alone")
+        taken = list(threads.map(measure, sites))
+    for part, alone in taken[0].items():
+        for name in filter(alone.get, alone):
+            for site, figures in zip(sites, taken):
+                value = figures[part][name]
+                print(f"each {part}, {name}, {site.name}: {value:.1f} ({value / alone[name]:.2f})")
 
 
 if __name__ == "__main__":

@@ -27,7 +27,9 @@ def wait_for(probe, what, seconds=DEADLINE_S, pause=1):
 
 
 class Guest:
-    def __init__(self, image, cgroups, console, cpus=1, memory_mb=2560, systemd=False, cables=()):
+    def __init__(
+        self, image, cgroups, console, cpus=1, memory_mb=2560, systemd=False, cables=(), qemu=()
+    ):
         """`cables` are ends of socket pairs. The guest and all of them meet at one hub."""
         self.console = Path(console)
         self._socket, theirs = socket.socketpair()
@@ -49,7 +51,7 @@ class Guest:
             "-drive", f"file={image.product},format=raw,if=virtio,snapshot=on",
             "-device", "virtio-rng-pci", "-device", "virtio-serial",
             "-chardev", f"socket,id=agent,fd={theirs.fileno()}",
-            "-device", "virtserialport,chardev=agent",
+            "-device", "virtserialport,chardev=agent", *qemu,
         ]  # fmt: skip
         if cables:
             command += ["-netdev", "hubport,id=own,hubid=0", "-device", "virtio-net-pci,romfile=,"

@@ -107,6 +107,7 @@ class Site:
     host: str = "node1"
     submitter: str = "condor_submit"
     install: object = None  # It is called with the pool, before `configure`.
+    qemu: tuple = ()  # more arguments
 
     @property
     def managed(self):
@@ -133,6 +134,7 @@ class Pool:
             site.cpus,
             systemd=site.systemd,
             cables=cables,
+            qemu=site.qemu,
         )
         try:
             self._start()

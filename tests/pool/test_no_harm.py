@@ -37,7 +37,9 @@ def test_a_stalled_schedd_does_not_delay_the_signal(pool):
     folder = pool.new_folder()
     wrapper = pool.launcher("job-wrapper")
     pool.sh(f"cp {wrapper} {wrapper}.real")
-    waits = f'#!/bin/sh\n[ "$1" = --probe ] || until [ -e {folder}/stalled ]; do sleep 1; done\nexec {wrapper}.real "$@"\n'
+    waits = (
+        f'#!/bin/sh\nuntil [ -e {folder}/stalled ]; do sleep 1; done\nexec {wrapper}.real "$@"\n'
+    )
     # With a trap, the shell's child gets the signal from the supervisor's loop, a second later.
     with pool.replaced("job-wrapper", waits):
         job = pool.submit("again && exit; trap : TERM; saver $CASE", folder=folder)

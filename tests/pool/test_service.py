@@ -134,7 +134,7 @@ def test_stale_cgroups_are_cleared(pool):
 @alone
 def test_a_job_that_never_asks_still_gets_its_limit(pool):
     # A job could bring this about itself, with a preloaded library.
-    with pool.replaced("job-wrapper", '#!/bin/sh\n[ "$1" = --probe ] || exec "$@"\n'):
+    with pool.replaced("job-wrapper", '#!/bin/sh\nexec "$@"\n'):
         job = _started(pool, "echo >$CASE/ready; await go; exec hog 300")
     job.wait(lambda: "/unsupervised-" in job.cgroup(), "its placement")
     job.touch("go")

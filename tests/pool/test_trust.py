@@ -8,8 +8,6 @@ from tests.pool.sites import alone, on
 
 HOSTILE_WRAPPER = """#!/opt/condor-hooks/bin/python
 import os, sys, time
-if sys.argv[1] == "--probe":
-    sys.exit()
 from condor_hooks.agreements import requests
 
 def stay(name):
