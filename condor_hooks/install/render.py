@@ -14,6 +14,7 @@ import condor_hooks
 from condor_hooks.errors import UserError
 from condor_hooks.install.profiles import Choice
 from condor_hooks.install.site import OUR_KEYWORD, Site
+from condor_hooks.kernel import release
 
 EXECUTE_FILE = "99-condor-hooks-execute.conf"
 SUBMIT_FILE = "99-condor-hooks-submit.conf"
@@ -58,8 +59,8 @@ def _import_path() -> list[str]:
 
 
 def longest_shebang(kernel_release: str) -> int:
-    """Linux silently cuts a longer #! line. EL8's kernel is among the older ones."""
-    return 127 if [int(n) for n in re.findall(r"\d+", kernel_release)[:2]] < [5, 1] else 255
+    """Linux silently cuts a longer #! line. EL8's 4.18 has been given the limit of 5.1."""
+    return 127 if release.is_before(kernel_release, 5, 1) and ".el8" not in kernel_release else 255
 
 
 def launcher(module: str, installation: dict[str, str]) -> str:

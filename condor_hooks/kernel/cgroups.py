@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from contextlib import suppress
 from typing import NamedTuple
 
-from condor_hooks.kernel import files, mounts
+from condor_hooks.kernel import files, mounts, release
 
 MB = 1024 * 1024
 _LINKS_OF_A_LEAF = 2
@@ -26,6 +27,13 @@ class MemoryUse(NamedTuple):
     major_faults: int = 0
     refaults: int = 0  # of pages that had been evicted
     stalled_s: float = 0.0  # while none of the processes could run for want of memory
+
+
+def stalled_s(pressure: str, kernel_release: str) -> float:
+    """Old kernels leave most of a process's own reclaiming out of "full". EL9's has the fix."""
+    line = "some" if release.is_before(kernel_release, 5, 14) else "full"
+    found = re.search(rf"{line} .*total=(\d+)", pressure)
+    return int(found[1]) / 1e6 if found else 0.0
 
 
 class Cgroup(NamedTuple):
@@ -128,9 +136,7 @@ class Cgroup(NamedTuple):
             return MemoryUse(resident, resident, stat["total_shmem"], stat["total_cache"], swap)
         # A page that has been read back stays in the swap space until that is needed.
         swap = int(files.read_or_empty(self.file("memory.swap.current")) or 0) - stat["swapcached"]
-        pressure = files.read_or_empty(
-            self.file("memory.pressure")
-        )  # It ends with the "full" line.
+        pressure = files.read_or_empty(self.file("memory.pressure"))
         return MemoryUse(
             unreclaimable=sum(stat[kind] for kind in _V2_UNRECLAIMABLE),
             anonymous=stat["anon"] + stat["shmem"],
@@ -139,7 +145,7 @@ class Cgroup(NamedTuple):
             swap=max(swap, 0),
             major_faults=stat["pgmajfault"],
             refaults=sum(n for name, n in stat.items() if name.startswith("workingset_refault")),
-            stalled_s=int(pressure.rpartition("total=")[2] or 0) / 1e6,
+            stalled_s=stalled_s(pressure, os.uname().release),
         )
 
 

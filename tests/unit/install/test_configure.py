@@ -118,7 +118,10 @@ def test_a_mistake_gets_one_line_and_changes_nothing(
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(("kernel", "status"), [("4.18.0-553.el8_10.x86_64", 1), ("5.14.0-570", 0)])
+@pytest.mark.parametrize(
+    ("kernel", "status"),
+    [("4.19.0-27-amd64", 1), ("4.18.0-553.el8_10.x86_64", 0), ("5.14.0-570", 0)],
+)
 def test_a_first_line_that_the_kernel_would_cut_is_refused(configure, monkeypatch, kernel, status):
     monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(release=kernel))
     monkeypatch.setattr(sys, "executable", "/opt/software/python/3.12.4/bin/python3.12")

@@ -164,3 +164,19 @@ def test_a_tool_that_another_thread_runs_is_neither_listed_nor_reaped():
             tool.communicate()
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
+    ("release", "seconds"),
+    [
+        ("5.10.0-32", 5.925839),
+        ("5.14.0-570.el9_6.x86_64", 0.911941),
+        ("6.12", 0.911941),
+    ],
+)
+def test_an_old_kernels_full_pressure_is_not_trusted(release, seconds):
+    pressure = (
+        "some avg10=23.34 avg60=7.86 avg300=1.86 total=5925839\n"
+        "full avg10=3.41 avg60=1.12 avg300=0.26 total=911941\n"
+    )
+    assert (cgroups.stalled_s(pressure, release), cgroups.stalled_s("", release)) == (seconds, 0)
