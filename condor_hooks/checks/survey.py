@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from condor_hooks.checks import (
     daemons,
+    denials,
     hooks,
     knobs,
     launchers,
@@ -24,6 +25,7 @@ from condor_hooks.checks.jobuser import TrialError
 from condor_hooks.checks.node import ExaminedNode
 from condor_hooks.condor.tools import ToolError
 from condor_hooks.errors import UserError, describe_bug
+from condor_hooks.kernel import selinux
 from condor_hooks.kernel.files import explain
 
 Check = Callable[[ExaminedNode], Iterable[Finding]]
@@ -39,6 +41,7 @@ CHECKS: tuple[tuple[str, Callable[[ExaminedNode], bool], Check], ...] = (
     ("wrapper", lambda n: n.supervises, launchers.wrapper_starts),
     ("site-wrapper", lambda n: n.executes, launchers.site_wrapper),
     ("namespace", lambda n: n.executes, namespaces.pid_namespace),
+    ("selinux", lambda n: n.executes and selinux.is_enforcing(), denials.of_selinux),
     ("controller", lambda n: n.executes, memory.controller),
     ("delegation", lambda n: n.executes, memory.delegation),
     ("swap", lambda n: n.executes, version.swap),

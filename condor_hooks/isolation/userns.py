@@ -12,7 +12,7 @@ from __future__ import annotations
 import os
 from itertools import islice
 
-from condor_hooks.kernel import files, mounts
+from condor_hooks.kernel import files, mounts, selinux
 
 _SHARED_KINDS = frozenset((
     "9p", "afs", "autofs", "beegfs", "ceph", "cifs", "fuse.ceph-fuse", "fuse.daos",
@@ -38,7 +38,7 @@ def harm_on_this_node() -> str:
     """To any job. Only the mount table is read, so a hung file server cannot hold this up."""
     if os.path.isfile(_KEYTAB):
         return "the node uses Kerberos"
-    if files.read_or_empty("/sys/fs/selinux/enforce").strip() == "1":
+    if selinux.is_enforcing():
         # The copies of sshconfig.py would lack the label that lets ssh read the originals.
         return "SELinux is enforcing"
     return shared_mount(mounts.mounts())

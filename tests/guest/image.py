@@ -5,6 +5,8 @@ CONDOR_HOOKS_DEBS     a folder of HTCondor .deb packages to use in place of Debi
 CONDOR_HOOKS_SUITE    the Debian release of the guest (default: trixie)
 CONDOR_HOOKS_KERNEL   its kernel: 5.10, 6.1 or 6.12 (default: 6.1)
 CONDOR_HOOKS_APPTAINER=1  give the guest Docker, and this machine's /opt/apptainer
+CONDOR_HOOKS_SELINUX=1    enforce Debian's SELinux policy at the sites that boot systemd
+CONDOR_HOOKS_WORKFLOWS=1  give the guest the workflow tools, in /opt/workflows
 """
 
 import fcntl
@@ -26,6 +28,9 @@ PREFIX = "opt/condor-hooks"
 SUITE = os.environ.get("CONDOR_HOOKS_SUITE", "trixie")
 DEBS = os.environ.get("CONDOR_HOOKS_DEBS")
 APPTAINER = os.environ.get("CONDOR_HOOKS_APPTAINER")  # trixie has no package of it
+SELINUX = os.environ.get("CONDOR_HOOKS_SELINUX")
+WORKFLOWS = os.environ.get("CONDOR_HOOKS_WORKFLOWS")
+WORKFLOW_TOOLS = ("dask-jobqueue", "parsl", "snakemake", "snakemake-executor-plugin-htcondor")
 PACKAGES = (
     "python3", "python3-venv", "procps", "util-linux", "mount", "iproute2", "e2fsprogs", "cron",
     "openssh-server", "openssh-client",
@@ -36,6 +41,7 @@ WORKLOADS = (
     "tini", "systemd", "dbus", "acl", "keyutils", "nfs-kernel-server", "kmod", "promtool", "rpm",
     "python3-click", "python3-prometheus-client", "python3-psutil", "python3-pygal", "python3-rich",
     *(("docker.io", "docker-cli") if APPTAINER else ()),
+    *(("selinux-policy-default", "policycoreutils-python-utils", "auditd") if SELINUX else ()),
 )  # fmt: skip
 KERNEL = os.environ.get("CONDOR_HOOKS_KERNEL", "6.1")
 KERNEL_SUITE = {"5.10": "bullseye", "6.1": "bookworm", "6.12": "trixie"}[KERNEL]
@@ -101,6 +107,25 @@ def _digest(*parts):
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
+def _label(tree, folder):
+    if SELINUX:
+        contexts = "/etc/selinux/default/contexts/files/file_contexts"
+        _run("chroot", tree, "setfiles", "-F", "-m", contexts, folder, root=True)
+
+
+def _confine(tree):
+    """HTCondor's rpm makes its daemons' domains permissive. The other domains are enforced."""
+    others = ("collector", "negotiator", "procd", "schedd", "startd")
+    # Both policies are compiled here, since that takes minutes under emulation.
+    for name, daemons in {"confined-master": others, "as-shipped": (*others, "master")}.items():
+        rules = "".join(f"(typepermissive condor_{daemon}_t)\n" for daemon in daemons)
+        _run("tee", tree / "tmp/htcondor.cil", root=True, input=rules.encode())
+        compile_it = "semodule -n -e condor -i /tmp/htcondor.cil; cp default/policy/policy.*"
+        _run("chroot", tree, "sh", "-ec", f"cd /etc/selinux; {compile_it} {name}", root=True)
+    _run("sed", "-i", "s/^SELINUX=.*/SELINUX=enforcing/", tree / "etc/selinux/config", root=True)
+    _label(tree, "/")
+
+
 def _disk(tree, path, size):
     draft = path.with_suffix(".part")
     draft.write_bytes(b"")  # so that it is ours, not root's
@@ -158,6 +183,8 @@ def _build_system(folder, packages, debs):
     else:
         options.append("--include=condor")
     _run("mmdebstrap", "--variant=apt", *options, SUITE, tree, root=True)
+    if SELINUX:
+        _confine(tree)
     _disk(tree, folder / "system.img", "6G")
 
 
@@ -165,30 +192,55 @@ def _pip(*arguments):
     _run(sys.executable, "-m", "pip", *arguments)
 
 
+def _inside(tree, *command):
+    """Through chroot: under emulation pip would take minutes."""
+    return _run("chroot", tree, "env", "-i", "PATH=/usr/bin", *command, root=True).decode()
+
+
+def _download(tree, wheels, *requirements):
+    """For the guest's own Python."""
+    version = _inside(tree, "python3", "-c", "import sys; print('%d.%d' % sys.version_info[:2])")
+    platforms = [f"--platform=manylinux{tag}_x86_64" for tag in ("2014", "_2_28", "_2_34")]
+    for_guest = ["--only-binary=:all:", f"--python-version={version.strip()}", *platforms]
+    _pip("download", *for_guest, "--find-links", wheels, "--dest", wheels, *requirements)
+
+
+def _install_workflow_tools(folder):
+    tree, kept = folder / "tree", folder / f"workflows-{_digest(WORKFLOW_TOOLS)}"
+    if not kept.exists():
+        with tempfile.TemporaryDirectory() as wheels:
+            _pip("wheel", "--wheel-dir", wheels, "connection_pool")  # Snakemake's, and no wheel
+            _download(tree, wheels, *WORKFLOW_TOOLS)
+            _run("cp", "-rT", wheels, tree / "tmp/workflows", root=True)
+        _inside(tree, "python3", "-m", "venv", "/opt/workflows")
+        install = ["/opt/workflows/bin/pip", "install", "--no-index", "--find-links=/tmp/workflows"]
+        _inside(tree, *install, *WORKFLOW_TOOLS)
+        _run("mv", tree / "opt/workflows", kept, root=True)
+    _run("cp", "-al", kept, tree / "opt/workflows", root=True)
+
+
 def _install_product(folder, wheel):
-    """With the guest's own Python, through chroot: under emulation pip would take a minute."""
     tree = folder / "tree"
-    inside = ["chroot", tree, "env", "-i", "PATH=/usr/bin"]
     stamp = folder / "dependencies"
     wanted = _digest((PROJECT / "pyproject.toml").read_bytes())
     fresh = not stamp.exists() or stamp.read_text() != wanted
     if fresh:
-        ask = "import sys; print('%d.%d' % sys.version_info[:2])"
-        version = _run(*inside, "python3", "-c", ask, root=True).decode().strip()
-        platforms = [f"--platform=manylinux{tag}_x86_64" for tag in ("2014", "_2_28", "_2_34")]
-        for_guest = ["--only-binary=:all:", f"--python-version={version}", *platforms]
-        _pip("download", *for_guest, "--dest", wheel.parent, f"{wheel}[report]")
-        _run(*inside, "python3", "-m", "venv", "--clear", f"/{PREFIX}", root=True)
-    _run("rm", "-rf", tree / "tmp/wheels", tree / "opt/guest", tree / "opt/apptainer", root=True)
+        _download(tree, wheel.parent, f"{wheel}[report]")
+        _inside(tree, "python3", "-m", "venv", "--clear", f"/{PREFIX}")
+    stale = ("tmp/wheels", "opt/guest", "opt/apptainer", "opt/workflows")
+    _run("rm", "-rf", *(tree / name for name in stale), root=True)
+    if WORKFLOWS:
+        _install_workflow_tools(folder)
     if APPTAINER:
         _run("cp", "-a", "/opt/apptainer", tree / "opt", root=True)
     _run("cp", "-r", wheel.parent, tree / "tmp/wheels", root=True)
     how = ["--find-links=/tmp/wheels"] if fresh else ["--force-reinstall", "--no-deps"]
     install = [f"/{PREFIX}/bin/pip", "install", "--no-index", *how]
-    _run(*inside, *install, f"/tmp/wheels/{wheel.name}[report]", root=True)
+    _inside(tree, *install, f"/tmp/wheels/{wheel.name}[report]")
     stamp.write_text(wanted)
     _run("cp", "-r", INSIDE, tree / "opt/guest", root=True)
     _run("chmod", "-R", "a+rX", tree / "opt", root=True)
+    _label(tree, "/opt")
 
 
 def build(workdir, say=print, workloads=WORKLOADS, debs_folder=DEBS):
@@ -220,5 +272,5 @@ def build(workdir, say=print, workloads=WORKLOADS, debs_folder=DEBS):
         say("Installing this package's wheel in the guest")
         _install_product(system, next(Path(wheels).glob("*.whl")))
         product = Path(workdir) / f"product-{system.name}.img"
-        _disk(system / "tree/opt", product, "1G")
+        _disk(system / "tree/opt", product, "2G")
     return Image(kernel / "vmlinuz", kernel / "initrd", system / "system.img", product)

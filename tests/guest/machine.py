@@ -10,6 +10,8 @@ import time
 from concurrent.futures import Future
 from pathlib import Path
 
+from tests.guest.image import SELINUX
+
 DEADLINE_S = int(os.environ.get("CONDOR_HOOKS_DEADLINE", "400"))
 _stations = itertools.count(1)
 
@@ -37,10 +39,11 @@ class Guest:
         kvm = os.environ.get("CONDOR_HOOKS_KVM") == "1"
         # Under emulation the kernel distrusts the TSC, and falls back to a clock that is very slow.
         speed = (
-            "tsc=reliable mitigations=off norandmaps init_on_alloc=0 nowatchdog apparmor=0 audit=0 "
+            "tsc=reliable mitigations=off norandmaps init_on_alloc=0 nowatchdog apparmor=0 "
             "transparent_hugepage=never hardened_usercopy=off randomize_kstack_offset=off"
         )
         kernel_line = f"console=ttyS0 quiet panic=-1 {speed} cgroups={cgroups}"
+        kernel_line += " security=selinux" if SELINUX and systemd else " selinux=0 audit=0"
         kernel_line += " with_systemd=1" if systemd else ""
         command = [
             "qemu-system-x86_64", "-accel", "kvm" if kvm else "tcg", "-smp", str(cpus),

@@ -94,7 +94,7 @@ def as_ad(values):
 
 
 # These depend on the machine that runs the tests, so each test that wants one names it.
-OF_THIS_MACHINE = {"wrapper", "namespace", "delegation", "service", "service-code"}
+OF_THIS_MACHINE = {"wrapper", "selinux", "namespace", "delegation", "service", "service-code"}
 
 
 def found(site, *only):
