@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import sys
@@ -25,7 +26,11 @@ class _LazyGroup(click.Group):
         name = cmd_name.lower()
         if name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"condor_hooks.cli.{name}").command
+        gc.disable()  # as in wrappers/launcher
+        try:
+            command: click.Command = importlib.import_module(f"condor_hooks.cli.{name}").command
+        finally:
+            gc.enable()
         return command
 
 

@@ -22,7 +22,8 @@ LIMIT_MB = 32
 _ASKED = (
     "Kind,Name,JobStatus,HoldReasonCode,HoldReasonSubCode,NumHolds,NumShadowStarts,ExitBySignal,ExitCode,ExitSignal,"
     "JobCurrentStartDate,ChirpExitClass,ChirpExitReason,ChirpExitRun,ChirpExitHistory,ChirpKilledBy,"
-    "ChirpSupervisorError,ChirpStrayCount,ChirpUnkillableCount,ChirpOomVictim,ChirpEscapedCount"
+    "ChirpSupervisorError,ChirpStrayCount,ChirpUnkillableCount,ChirpOomVictim,ChirpEscapedCount,"
+    "ChirpExitVerified,NumVacatesByReason,ClusterId,ProcId,Iwd"
 )
 _REMAINS = """
 ps -eo user=,pid=,comm= | grep -E '^(alice|bob) '
@@ -82,16 +83,17 @@ def _submit(pool, user, rows, at_once):
 request_memory = {LIMIT_MB}
 request_cpus = {CPUS // at_once}
 request_disk = 1M
-should_transfer_files = NO
+should_transfer_files = {"YES" if user == "alice" else "NO"}
 coresize = 0
 log = log
+output = $(name).out
 executable = $(program)
 arguments = $(kind) $(name) $(delay) {folder} $(ClusterId).$(ProcId)
 # The shadow of a starter that was killed waits out the lease.
 job_lease_duration = $INT(lease)
 lease = "$(kind)" == "loses-starter" ? 20 : 2400
-# These jobs work in place, where by default they would get no namespace.
-+PidNamespace = true
+# A job that works in place gets no namespace by default, and so would have no init to lose.
+{"+PidNamespace = true" * any(row.startswith("loses-init") for row in rows)}
 +Kind = "$(kind)"
 +Name = "$(name)"
 queue kind, name, delay, program from (
@@ -107,9 +109,9 @@ def _settled(pool, folder):
     return len({job for code, job in events if int(code) in (TERMINATED, ABORTED, HELD)})
 
 
-def run(pool, kinds, chance, at_once):
-    """Returns the jobs' final ads. `OwnOom` in each is the kernel log's word and `RanAgain` the
-    job's, not ours."""
+def run(pool, kinds, chance, at_once, meanwhile=lambda done: None):
+    """Returns the jobs' final ads. `OwnOom` in each is the kernel log's word, and `RanAgain` and
+    `HasOutput` are from the job's files. Half of the jobs have their files transferred."""
     _start_director(pool)
     rows = [
         f"{kind} {next(_names)} {chance.random():.3f} "
@@ -136,6 +138,7 @@ def run(pool, kinds, chance, at_once):
         done = wait_for(lambda done=done: (now := progress()) > done and now, "a job", pause=4)
         if FULL:
             note(f"{pool.site.name}: {done} of {len(rows)} jobs")
+        meanwhile(done)
 
     release = pool.sh("condor_config_val SYSTEM_PERIODIC_RELEASE_CondorHooks").strip()
     held_for_good = f"JobStatus == 5 && !({release})"
@@ -150,8 +153,18 @@ def run(pool, kinds, chance, at_once):
     pool.run(f"condor_rm -constraint '{ours}'")
     victims = set(pool.guest.read("/run/oom-victims").split())
     marks = set(pool.sh(f"ls {' '.join(folders)}").split())
+
+    def has_output(ad):
+        files = (f"{ad['Iwd']}/{ad['Name']}.{kind}" for kind in ("out", "result"))
+        return all(ad["Name"] in (pool.guest.read(file) or "").split() for file in files)
+
     return [
-        {**ad, "OwnOom": ad["Name"] in victims, "RanAgain": f"{ad['Name']}.again" in marks}
+        {
+            **ad,
+            "OwnOom": ad["Name"] in victims,
+            "RanAgain": f"{ad['Name']}.again" in marks,
+            "HasOutput": has_output(ad),
+        }
         for ad in ads
     ]
 

@@ -178,6 +178,7 @@ _ALL = (
     Site("carried", execute=None, submit=False, submitter=CARRY, config=STALLS_ON_REQUEST),
     Site("package", systemd=True, execute=None, submit=False, config=QUICK_UPDATES),
     Site("package-rpm", systemd=True, execute=None, submit=False, config=QUICK_UPDATES),
+    Site("systemd-defaults", systemd=True, execute="" if image.DEBS else "--profile managed"),
     Site("systemd-managed", systemd=True, execute="--profile managed", config=QUICK_STARTD),
     Site(
         "managed-hybrid",
@@ -229,7 +230,15 @@ SITES = {
 
 DEFAULTS, CONTROL = "nested-service", "htcondor-alone"
 # CI has no time for these.
-THOROUGH = (CONTROL, "package-rpm", "systemd-managed", "managed-hybrid")
+THOROUGH = (
+    CONTROL,
+    "package",
+    "package-rpm",
+    "slices",
+    "systemd-defaults",
+    "systemd-managed",
+    "managed-hybrid",
+)
 MANAGED = ("managed-v2", "managed-v1")
 WITH_SERVICE = ("nested-service", *MANAGED)
 SYSTEMD = ("systemd-managed", "systemd-nfs")

@@ -1,15 +1,27 @@
 """A seeded mix of all the endings, 16 jobs at a time, with OOMs at the same instant."""
 
-from tests.pool import batch
-from tests.pool.sites import alone, on, thorough
+import json
+from collections import Counter
 
-# A thousand in all. Under emulation a job costs most where there are hooks.
-JOBS = {"nested": 400, "nested-service": 300, "managed-v2": 150, "managed-v1": 150}
-if not batch.FULL:
-    JOBS = {"nested-service": 16}
+from tests.pool import batch
+from tests.pool.disturbances import DISTURBANCES
+from tests.pool.progress import LOGS, note
+from tests.pool.sites import DEFAULTS, MAIN, alone, on, thorough
+
+CALM_JOBS, DISTURBED_JOBS = (60, 500) if batch.FULL else (18, 48)
+JOBS_FOR_EACH_DISTURBANCE = 20 if batch.FULL else 4
 # As on a real pool, where one job follows another in the same slot.
-CLAIMS_ARE_REUSED = "CLAIM_WORKLIFE = 1200\nNEGOTIATOR_CYCLE_DELAY = 10\nUPDATE_INTERVAL = 120\n"
+CLAIMS_ARE_REUSED = """
+CLAIM_WORKLIFE = 1200
+NEGOTIATOR_CYCLE_DELAY = 10
+NEGOTIATOR_INTERVAL = 20
+SCHEDD_INTERVAL = 30
+UPDATE_INTERVAL = 120
+PERIODIC_EXPR_INTERVAL = 60
+PERIODIC_EXPR_TIMESLICE = 0.01
+"""
 MEMORY_HOLD = (21, 102)
+HTCONDORS_OWN_RERUNS = ("StartdDraining", "ReconnectFailed")
 
 # The class of each run, the hold, and the exit code or the negative of the signal.
 TRUTH = {
@@ -25,6 +37,8 @@ TRUTH = {
     "removed": (["Evicted"], None, None),
     "vacated": (["Evicted", "Exited"], None, 0),
     "nodes-oom": (["NodeOutOfMemory", "Exited"], None, 0),
+    "survives-earlyoom": (["Exited"], None, 0),
+    "floods": (["Exited"], None, 0),
     "unstartable": (["StartFailed"], (21, 2), None),
 }
 
@@ -48,26 +62,78 @@ def _is_right(pool, ad):
     )
     return (
         (batch.classes(ad), batch.hold(ad), _status(ad)) == (classes, hold, status)
-        and (ad["ChirpExitClass"], ad["ChirpExitRun"]) == (classes[-1], ad["JobCurrentStartDate"])
+        and (ad.get("ChirpExitClass"), ad.get("ChirpExitRun"))
+        == (classes[-1], ad["JobCurrentStartDate"])
         and ad.get("NumHolds", 0) == bool(hold)
         and ad["OwnOom"] == (hold == MEMORY_HOLD)
         and not any(
             ad.get(f"Chirp{n}") for n in ("SupervisorError", "UnkillableCount", "EscapedCount")
         )
         and named
+        and (ad["HasOutput"] or status is None)
     )
 
 
-@on(*JOBS)
+def _mix(chance, count):
+    kinds = [*TRUTH, "oom", "oom"]
+    kinds += chance.choices(kinds + ["exit"] * len(kinds), k=count - len(kinds))
+    chance.shuffle(kinds)
+    return kinds
+
+
+@on(*MAIN if batch.FULL else [DEFAULTS])
 @alone
 @thorough
 def test_every_verdict_is_right_and_nothing_is_left_over(pool):
     chance = batch.dice(pool, "load")
-    kinds = [*TRUTH, "oom", "oom"]
-    kinds += chance.choices(kinds, k=JOBS[pool.site.name] - len(kinds))
-    chance.shuffle(kinds)
+    kinds = _mix(chance, CALM_JOBS)
     with pool.configured(CLAIMS_ARE_REUSED), batch.leaving_nothing(pool):
         ads = batch.run(pool, kinds, chance, at_once=16)
         assert sorted(ad["Kind"] for ad in ads) == sorted(kinds)
         wrong = [ad for ad in ads if not _is_right(pool, ad)]
         assert not wrong, "\n".join(map(str, wrong))
+
+
+def _harm(ad):
+    """A disturbance may cost a job its verdict, and nothing else that HTCondor alone would keep."""
+    classes, _, status = TRUTH[ad["Kind"]]
+    vacates = ad.get("NumVacatesByReason", {})
+    was_taken_away = any(cause in vacates for cause in HTCONDORS_OWN_RERUNS)
+    if ad.get("NumHolds") and not (ad["OwnOom"] or ad["Kind"] == "unstartable"):
+        return "a false hold"
+    if ad["JobStatus"] == 4 and not ad["HasOutput"]:
+        return "lost output"
+    if ad["RanAgain"] and len(classes) == 1 and not was_taken_away:
+        return "a second run"
+    if ad["OwnOom"] and not batch.hold(ad) and not was_taken_away:
+        return "an OOM without a hold"
+    if not ad["RanAgain"] and _status(ad) != status:
+        return "another exit status"
+    true = "Exited" if ad["RanAgain"] else classes[0]
+    return ad.get("ChirpExitVerified") and ad["ChirpExitClass"] != true and "a wrong verdict"
+
+
+@on(DEFAULTS, "systemd-defaults")
+@alone
+@thorough
+def test_no_disturbance_of_the_node_or_the_schedd_harms_a_job(pool):
+    chance = batch.dice(pool, "disturbed load")
+    kinds, names, done_so_far = _mix(chance, DISTURBED_JOBS), [], []
+    moments = chance.sample(range(1, len(kinds) - 8), len(kinds) // JOBS_FOR_EACH_DISTURBANCE)
+
+    def disturb(done):
+        while sum(moment <= done for moment in moments) > len(done_so_far):
+            names[:] = names or chance.sample(list(DISTURBANCES), len(DISTURBANCES))
+            done_so_far.append(name := names.pop())
+            note(f"{pool.site.name}: {name}")
+            DISTURBANCES[name](pool)
+
+    with pool.configured(CLAIMS_ARE_REUSED), batch.leaving_nothing(pool):
+        ads = batch.run(pool, kinds, chance, at_once=6, meanwhile=disturb)
+        (LOGS / f"{pool.site.name}.json").write_text(json.dumps(ads))
+        outcomes = Counter(
+            _harm(ad) or ("as if undisturbed" if _is_right(pool, ad) else "unharmed") for ad in ads
+        )
+        note(f"{pool.site.name}: {len(done_so_far)} disturbances, {dict(outcomes)}")
+        harmed = [f"{harm}: {ad}" for ad in ads if (harm := _harm(ad))]
+        assert not harmed, "\n".join(harmed)

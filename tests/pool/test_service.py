@@ -182,6 +182,7 @@ while not os.path.exists(sys.argv[1] + "/stop"):
 
 @on("managed-v1")
 @alone
+@thorough
 def test_requests_are_bounded_and_a_flood_costs_no_other_user(pool):
     folder = pool.new_folder("bob")
     pool.guest.write(f"{folder}/flood.py", FLOOD, "bob")

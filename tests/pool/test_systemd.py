@@ -2,7 +2,7 @@
 
 from tests.guest.machine import wait_for
 from tests.pool import expect
-from tests.pool.sites import SYSTEMD, alone, on
+from tests.pool.sites import SYSTEMD, alone, on, thorough
 
 WAITS = "again || { hog 1 0 $CASE/ready; true; }"
 
@@ -39,6 +39,7 @@ def test_a_killer_is_named_with_its_unit(pool):
 
 @on(*SYSTEMD)
 @alone
+@thorough
 def test_a_fast_restart_of_the_node_is_an_eviction(pool):
     """`systemctl restart condor` does the same, but here it would end the job's shadow too."""
     job = _running_job(pool)
@@ -65,6 +66,7 @@ def test_killing_the_unit_ends_the_jobs_in_our_cgroups(pool):
 
 @on("systemd-nfs")
 @alone
+@thorough
 def test_a_job_that_cannot_see_its_starter_ends_when_the_killed_unit_is_back(pool):
     job = _running_job(pool)
     pool.sh("systemctl kill -s KILL condor; systemctl restart condor")

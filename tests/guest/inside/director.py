@@ -38,6 +38,12 @@ def targets(pid, part):
     return [family(pid)[names.get(part, part)]]
 
 
+def insist(pid, *command):
+    """The schedd may be away."""
+    while subprocess.run(command, capture_output=True).returncode and Path(f"/proc/{pid}").exists():
+        time.sleep(10)
+
+
 class Request(socketserver.StreamRequestHandler):
     def handle(self):
         verb, *words = self.rfile.readline().decode().split()
@@ -58,11 +64,14 @@ class Request(socketserver.StreamRequestHandler):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(victim, signal.SIGKILL)
 
-    def remove(self, _pid, job):
-        subprocess.run(["condor_rm", job], check=True, stdout=subprocess.DEVNULL)
+    def warn(self, pid):
+        subprocess.run(["/run/earlyoom", str(pid)], check=True)
 
-    def vacate(self, _pid, job):
-        subprocess.run(["condor_vacate_job", job], check=True, stdout=subprocess.DEVNULL)
+    def remove(self, pid, job):
+        insist(pid, "condor_rm", job)
+
+    def vacate(self, pid, job):
+        insist(pid, "condor_vacate_job", job)
 
     def exhaust(self, pid):
         """Have the node's OOM killer choose this job."""
@@ -85,6 +94,7 @@ def list_victims():
                     victims.write(f"{killed[1]}\n")
 
 
+os.symlink("/bin/kill", "/run/earlyoom")
 threading.Thread(target=list_victims, daemon=True).start()
 with socketserver.ThreadingUnixStreamServer(ADDRESS, Request) as server:
     os.chmod(ADDRESS, 0o666)
