@@ -16,7 +16,7 @@ def _check(pool, options=""):
 
 
 def _load_policy(pool, name):
-    pool.sh(f"dd if=/etc/selinux/{name} of=/sys/fs/selinux/load bs=64M")
+    pool.sh(f"cd /etc/selinux; cp {name} default/policy/policy.*; load_policy")
 
 
 @on(SITE)
