@@ -6,6 +6,8 @@ import sys
 
 from tests.guest import image
 
+# The guest's clock then takes 2 ns for each instruction, however long emulating it takes.
+COUNTS_INSTRUCTIONS = ("-icount", "shift=1")
 # Reading small kernel files from Python, as the idle supervisor and the idle service do.
 YARDSTICK = """
 import os, time

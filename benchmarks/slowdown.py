@@ -8,15 +8,11 @@ import json
 import statistics
 import tempfile
 
-from benchmarks.turnaround import QUIET
+from benchmarks import turnaround
 from tests.guest import image
-from tests.guest.pool import FIRST_UPDATE, Pool, Site
+from tests.guest.pool import FIRST_UPDATE, Pool
 
-COUNTS_INSTRUCTIONS = ("-icount", "shift=1")
-SITES = (
-    Site("HTCondor alone", execute=None, submit=False, config=QUIET, qemu=COUNTS_INSTRUCTIONS),
-    Site("nested", config=QUIET, qemu=COUNTS_INSTRUCTIONS),
-)
+SITES = turnaround.SITES[:2]
 JOB = """#!/usr/bin/python3
 import json, os, resource, subprocess, sys, time
 

@@ -1,22 +1,23 @@
 """What a slot and a schedd pay for each job. Run: python -m benchmarks.turnaround
 
 Empty jobs follow one another in one slot, which takes in the hook, the wrapper and the service.
+Times are by a clock that counts the guest's instructions, since emulation's pace varies twofold.
 """
 
 import argparse
 import re
-import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
-from benchmarks import emulation
+from benchmarks.emulation import COUNTS_INSTRUCTIONS
 from tests.guest import image
 from tests.guest.machine import wait_for
 from tests.guest.pool import CPUS, FIRST_UPDATE, TERMINATED, Pool, Site
 
-JOBS, WARM_UP = 24, 4
-RUNNING_JOBS, QUEUED_JOBS = 8, 1000
+JOBS, WARM_UP = 16, 4
+RUNNING_JOBS, QUEUED_JOBS = 8, 500
 # A tenth of the default, so that each update has a new sample of ours and little is spent waiting.
 QUEUE_UPDATE_S = 90
 # As on a real pool, one job follows another on the same claim, and the schedd is otherwise quiet.
@@ -28,11 +29,12 @@ SCHEDD_INTERVAL = 300
 PERIODIC_EXPR_INTERVAL = 60
 """
 UPDATES = f"STARTER_UPDATE_INTERVAL = 30\nSHADOW_QUEUE_UPDATE_INTERVAL = {QUEUE_UPDATE_S}\n"
+_site = partial(Site, config=QUIET, qemu=COUNTS_INSTRUCTIONS)
 SITES = (
-    Site("HTCondor alone", execute=None, submit=False, config=QUIET),
-    Site("nested", config=QUIET),
-    Site("nested without the service", execute="--no-service", config=QUIET),
-    Site("managed", execute="--profile managed", config=QUIET),
+    _site("HTCondor alone", execute=None, submit=False),
+    _site("nested"),
+    _site("nested without the service", execute="--no-service"),
+    _site("managed", execute="--profile managed"),
 )
 DESCRIPTION = "should_transfer_files = YES\nrequest_memory = 64\nrequest_disk = 10M\nlog = log\n"
 
@@ -48,7 +50,7 @@ def _await_events(pool, folder, code, count):
     def has_them():
         return len(re.findall(rf"^{code:03} ", pool.guest.read(f"{folder}/log"), re.M)) >= count
 
-    wait_for(has_them, "the next job", pause=0.2)
+    wait_for(has_them, "the next job", pause=0.5)
 
 
 def _schedds_meter(pool):
@@ -69,16 +71,19 @@ def _schedds_meter(pool):
     return lambda jobs: {name: (value - before[name]) / jobs for name, value in read().items()}
 
 
+def _uptime_and_idle_s(pool):
+    return [float(word) for word in pool.guest.read("/proc/uptime").split()]
+
+
 def short_jobs(pool):
     folder = _submit(pool, f"executable = /bin/true\nrequest_cpus = {CPUS}\nqueue {JOBS}\n")
     _await_events(pool, folder, TERMINATED, WARM_UP)
-    meter, times = _schedds_meter(pool), []
-    for count in range(WARM_UP + 1, JOBS + 1):
-        _await_events(pool, folder, TERMINATED, count)
-        times.append(time.monotonic())
+    meter, before = _schedds_meter(pool), _uptime_and_idle_s(pool)
+    _await_events(pool, folder, TERMINATED, JOBS)
+    slot, idle = ((b - a) / (JOBS - WARM_UP) for a, b in zip(before, _uptime_and_idle_s(pool)))
     wait_for(lambda: not pool.run("pgrep -x condor_shadow").stdout, "the last job's record")
-    seconds = statistics.median(b - a for a, b in zip(times, times[1:]))
-    return {"seconds in its slot": seconds, **meter(JOBS - WARM_UP)}
+    times = {"ms in its slot": 1000 * slot, "ms of the machine's CPU": 1000 * (slot - idle)}
+    return {**times, **meter(JOBS - WARM_UP)}
 
 
 def running_jobs(pool):
@@ -116,7 +121,6 @@ def main():
         def measure(site):
             pool = Pool(built, site, folder)
             try:
-                print(f"{site.name}: {emulation.slowdown(pool.guest):.0f} times slower than here")
                 return {part: PARTS[part](pool) for part in options.part or PARTS}
             finally:
                 pool.close()

@@ -113,6 +113,10 @@ class ServiceReport(NamedTuple):
     stack_was_full: bool = False
     escaped: int | None = None
 
+    @property
+    def may_have_missed_a_death(self) -> bool:
+        return bool(self.error or self.blind_spots or self.has_lost_evidence)
+
 
 class Slot(NamedTuple):
     memory_mb: int | None = None

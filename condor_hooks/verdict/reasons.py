@@ -125,7 +125,9 @@ def _strays(f: Findings) -> str:
 
 
 def _exited(f: Findings) -> str:
-    is_in_doubt = rules.unseen_signal(f) or f.service.lost_count or f.service.has_lost_evidence
+    is_in_doubt = (
+        rules.unseen_signal(f) or f.service.lost_count or f.service.may_have_missed_a_death
+    )
     return f"The job exited {'' if is_in_doubt else 'by itself '}with code {f.exit_code}."
 
 

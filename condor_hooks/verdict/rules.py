@@ -78,7 +78,7 @@ def is_verified(exit_class: ExitClass, f: Findings) -> bool:
     if exit_class is ExitClass.EXTERNAL_KILL:
         return f.sender is not None or f.killed_process is not None
     if exit_class in (ExitClass.EXITED, ExitClass.STRAY_PROCESSES):
-        return not unseen_signal(f) and not f.service.has_lost_evidence
+        return not unseen_signal(f) and not f.service.may_have_missed_a_death
     if exit_class is ExitClass.EVICTED:
         return not f.supervisor.is_pid_1  # To PID 1, every outside sender looks like the starter.
     return exit_class is not ExitClass.UNKNOWN and not f.oom.is_guess

@@ -99,7 +99,9 @@ def _harm(ad):
     classes, _, status = TRUTH[ad["Kind"]]
     vacates = ad.get("NumVacatesByReason", {})
     was_taken_away = any(cause in vacates for cause in HTCONDORS_OWN_RERUNS)
-    if ad.get("NumHolds") and not (ad["OwnOom"] or ad["Kind"] == "unstartable"):
+    # While the service is down, the starter holds for the node's OOM as it does without us.
+    was_released = "JobOutOfResources" in vacates and not batch.hold(ad)
+    if ad.get("NumHolds") and not (ad["OwnOom"] or ad["Kind"] == "unstartable" or was_released):
         return "a false hold"
     if ad["JobStatus"] == 4 and not ad["HasOutput"]:
         return "lost output"

@@ -6,7 +6,7 @@ import time
 from tests.guest.machine import wait_for
 from tests.guest.pool import EVICTED, EXECUTED, FIRST_UPDATE, HELD, SHADOW_EXCEPTION, SUSPENDED
 from tests.pool import expect
-from tests.pool.sites import CONTROL, DEFAULTS, alone, on
+from tests.pool.sites import CONTROL, DEFAULTS, alone, on, thorough
 
 SAVES_AT_EVICTION = "when_to_transfer_output = ON_EXIT_OR_EVICT\n"
 TWO_NODES = "universe = parallel\nmachine_count = 2\ncoresize = 0\n"
@@ -188,6 +188,22 @@ def test_a_false_hold_before_the_first_update_is_released(pool):
         pool.sh("echo f >/proc/sysrq-trigger")
         job.wait_for_event(EXECUTED, count=2)
     expect.ran_again(job)
+
+
+@on(DEFAULTS)
+@alone
+@thorough
+def test_while_the_service_is_down_a_false_hold_is_released_and_no_exit_is_verified(pool):
+    with pool.configured("STARTER_INITIAL_UPDATE_INTERVAL = 300\n"):
+        pool.sh("pkill -STOP -x condor_master; pkill -9 -x condor-hooks-d")
+        try:
+            job = _started(pool, "again || exec hog 188 0 $CASE/ready", memory=200)
+            pool.sh("echo f >/proc/sysrq-trigger")
+            ad = job.finished(despite_holds=True)
+        finally:
+            pool.sh("pkill -CONT -x condor_master")
+    assert (job.runs, ad["ChirpExitClass"], ad["ChirpExitVerified"]) == (2, "Exited", False)
+    pool.wait_for_machine("CondorHooksServiceUp", True)
 
 
 @on(DEFAULTS)

@@ -121,6 +121,12 @@ def test_htcondor_keeps_its_own_oom_hold_unless_we_guard_every_job(
     assert [value_of(config, "STARTER", knob) for knob in knobs] == [interval, always_hold]
 
 
+def test_with_the_service_the_starter_still_holds_and_the_schedd_may_undo_that(tmp_path):
+    config = configured(tmp_path, service=True)
+    knobs = ("STARTER_ALWAYS_HOLD_ON_OOM", "CondorHooksGuardsEveryJob")
+    assert [value_of(config, "STARTER", knob) for knob in knobs] == [True, True]
+
+
 def test_managed_turns_htcondors_cgroups_off_for_good_and_needs_the_service(tmp_path):
     config = configured(tmp_path, "START = true", after="BASE_CGROUP = back", profile="managed")
     assert config["STARTER"]["BASE_CGROUP"] == ""

@@ -88,6 +88,8 @@ KILLED, FAULTED = LostProcess("payload", KILL, CRON), LostProcess("payload", SEG
         (lost(KILLED, is_running=True, **oom(OWN)), "Unknown", False, "none"),
         ({"refusal": "no cgroup"}, "Unknown", False, "requeue"),
         ({"exit_code": 0, "service": {"has_lost_evidence": True}}, "Exited", False, "none"),
+        ({"exit_code": 0, "service": {"error": "it does not answer"}}, "Exited", False, "none"),
+        ({"exit_code": 1, "service": {"blind_spots": "it was down"}}, "Exited", False, "none"),
         ({**OWN_OOM, **logged(NODE)}, "NodeOutOfMemory", True, "requeue"),
         ({**OWN_OOM, **logged(NODE, lacks_oom_limit=True)}, "OutOfMemory", True, "hold"),
         ({**OWN_OOM, "oom_kills": 2, **logged(NODE)}, "OutOfMemory", True, "hold"),
