@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import importlib
 import os
 import sys
@@ -26,11 +25,7 @@ class _LazyGroup(click.Group):
         name = cmd_name.lower()
         if name not in _COMMANDS:
             return None
-        gc.disable()  # as in wrappers/launcher
-        try:
-            command: click.Command = importlib.import_module(f"condor_hooks.cli.{name}").command
-        finally:
-            gc.enable()
+        command: click.Command = importlib.import_module(f"condor_hooks.cli.{name}").command
         return command
 
 

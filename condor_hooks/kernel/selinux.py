@@ -13,7 +13,7 @@ from condor_hooks.kernel import files
 _TOP = "/sys/fs/selinux"
 _PERMISSIVE_DOMAIN = 1  # a flag of the kernel's decision
 # Names that hold a space or a quote are logged in hex, so no job can forge a field.
-_DENIAL = re.compile(
+_DENIAL = (
     r'avc:  denied  \{ ([\w ]+) \} for .*?comm="?([^" ]*).* '
     r"scontext=(\S+) tcontext=(\S+) tclass=(\w+) permissive=0"
 )
@@ -48,6 +48,6 @@ class Denial(NamedTuple):
 
 def denials(log: str) -> Iterator[Denial]:
     """Those that were enforced, in the text of the audit log or the kernel's."""
-    for permissions, program, source, target, kind in _DENIAL.findall(log):
+    for permissions, program, source, target, kind in re.findall(_DENIAL, log):
         for permission in permissions.split():
             yield Denial(program, source, target, kind, permission)
