@@ -1,7 +1,8 @@
-"""The prepare hook, with scripts in the place of the wrapper and of condor_config_val."""
+"""The prepare hook, with a script in the place of condor_config_val."""
 
 import select
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -20,24 +21,27 @@ def _reads_its_input(pid):
     hook = psutil.Process(pid)
     try:
         return "cat" in [process.name() for process in (hook, *hook.children())]
-    except psutil.NoSuchProcess:  # The probe has just ended.
+    except psutil.NoSuchProcess:  # condor_config_val has just ended.
         return False
 
 
 @pytest.mark.parametrize(
-    ("keyword", "wrapper", "config_val", "sends_back"),
+    ("keyword", "python", "config_val", "sends_back"),
     [
-        ("CONDOR_HOOKS", "true", "false", False),
-        ("SITE", "true", "echo hook=", False),
-        ("CONDOR_HOOKS", "false", "false", True),
-        ("SITE", "true", "false", True),
+        ("CONDOR_HOOKS", sys.executable, "false", False),
+        ("SITE", sys.executable, "echo hook=", False),
+        ("CONDOR_HOOKS", "/no/such/python", "false", True),
+        ("CONDOR_HOOKS", None, "false", True),
+        ("SITE", sys.executable, "false", True),
     ],
-    ids=["ours", "no-site-hook", "broken-wrapper", "broken-tool"],
+    ids=["ours", "no-site-hook", "no-python", "no-wrapper", "broken-tool"],
 )
 def test_stdout_stays_open_until_the_ad_has_been_read(
-    tmp_path, keyword, wrapper, config_val, sends_back
+    tmp_path, keyword, python, config_val, sends_back
 ):
-    _script(tmp_path / "job-wrapper", f"#!/bin/sh\n{wrapper}\n")
+    if python:
+        launcher = render.shipped("wrappers/launcher").read_text()
+        _script(tmp_path / "job-wrapper", launcher.replace("@PYTHON@", python))
     tool = _script(tmp_path / "config_val", f"#!/bin/sh\n{config_val}\n")
     text = (render.shipped("wrappers") / "hook").read_text().replace("@CONDOR_CONFIG@", "")
     path = tmp_path / f"prepare-hook.{keyword}"
