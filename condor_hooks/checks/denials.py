@@ -20,8 +20,7 @@ _AT_STAKE = {
 
 def _logs() -> str:
     """The kernel logs denials itself while auditd is not running."""
-    with open(kmsg.open_log(), "rb", buffering=0) as log:
-        return "".join(kmsg.records(log.fileno())) + files.read_or_empty(AUDIT_LOG)
+    return "".join(kmsg.whole_log()) + files.read_or_empty(AUDIT_LOG)
 
 
 def _in_words(denial: Denial) -> str:

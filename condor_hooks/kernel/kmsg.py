@@ -30,6 +30,11 @@ def records(fd: int) -> Iterator[str]:
         yield record.decode(errors="replace")
 
 
+def whole_log() -> list[str]:
+    with open(open_log(), "rb", buffering=0) as log:
+        return list(records(log.fileno()))
+
+
 def full_stack_in(record: str) -> tuple[int, float] | None:
     """The PID and the time of a segfault right beside the stack pointer. Only x86 logs those."""
     found = re.match(_SEGFAULT, record) if "segfault" in record else None
@@ -41,8 +46,7 @@ def full_stack_in(record: str) -> tuple[int, float] | None:
 def stack_was_full(pid: int) -> bool:
     """Of a process that has just died of SIGSEGV. False if the log is closed to us."""
     try:
-        with open(open_log(), "rb", buffering=0) as log:
-            faults = list(filter(None, map(full_stack_in, records(log.fileno()))))
+        faults = filter(None, map(full_stack_in, whole_log()))
     except OSError:
         return False
     return any(who == pid and at > time.monotonic() - _LATELY_S for who, at in faults)
