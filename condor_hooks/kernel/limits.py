@@ -44,7 +44,7 @@ def users_processes_reached(processes: list[Process]) -> int | None:
     if not uid or not 0 < most <= 4 * sum(one.threads for one in processes) + 64:
         return None
     own = (one for one in procfs.all_processes() if procfs.real_uid(one.pid) == uid)
-    return most if sum(one.threads for one in own) >= _NEARLY_ALL * most else None
+    return most if sum(one.threads for one in own) >= int(_NEARLY_ALL * most) else None
 
 
 class RefusedForks:
