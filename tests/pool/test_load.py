@@ -1,7 +1,8 @@
 """A seeded mix of all the endings, 16 jobs at a time, with OOMs at the same instant."""
 
+import itertools
 import json
-from collections import Counter
+from collections import Counter, deque
 
 from tests.pool import batch
 from tests.pool.disturbances import DISTURBANCES
@@ -115,27 +116,34 @@ def _harm(ad):
     return ad.get("ChirpExitVerified") and ad["ChirpExitClass"] != true and "a wrong verdict"
 
 
+def _disturber(pool, chance, moments):
+    """A moment is a number of ended jobs. Each disturbance comes once before any comes again."""
+    rounds = (chance.sample(list(DISTURBANCES), len(DISTURBANCES)) for _ in moments)
+    to_come = deque(zip(sorted(moments), itertools.chain.from_iterable(rounds)))
+
+    def disturb(done):
+        while to_come and to_come[0][0] <= done:
+            _, name = to_come.popleft()
+            note(f"{pool.site.name}: {name}")
+            DISTURBANCES[name](pool)
+
+    return disturb
+
+
 @on(DEFAULTS, "systemd-defaults")
 @alone
 @thorough
 def test_no_disturbance_of_the_node_or_the_schedd_harms_a_job(pool):
     chance = batch.dice(pool, "disturbed load")
-    kinds, names, done_so_far = _mix(chance, DISTURBED_JOBS), [], []
-    moments = chance.sample(range(1, len(kinds) - 8), len(kinds) // JOBS_FOR_EACH_DISTURBANCE)
-
-    def disturb(done):
-        while sum(moment <= done for moment in moments) > len(done_so_far):
-            names[:] = names or chance.sample(list(DISTURBANCES), len(DISTURBANCES))
-            done_so_far.append(name := names.pop())
-            note(f"{pool.site.name}: {name}")
-            DISTURBANCES[name](pool)
-
+    kinds = _mix(chance, DISTURBED_JOBS)
+    count = len(kinds) // JOBS_FOR_EACH_DISTURBANCE
+    disturb = _disturber(pool, chance, chance.sample(range(1, len(kinds) - 8), count))
     with pool.configured(CLAIMS_ARE_REUSED), batch.leaving_nothing(pool):
         ads = batch.run(pool, kinds, chance, at_once=6, meanwhile=disturb)
         (LOGS / f"{pool.site.name}.json").write_text(json.dumps(ads))
         outcomes = Counter(
             _harm(ad) or ("as if undisturbed" if _is_right(pool, ad) else "unharmed") for ad in ads
         )
-        note(f"{pool.site.name}: {len(done_so_far)} disturbances, {dict(outcomes)}")
+        note(f"{pool.site.name}: {count} disturbances, {dict(outcomes)}")
         harmed = [f"{harm}: {ad}" for ad in ads if (harm := _harm(ad))]
         assert not harmed, "\n".join(harmed)
