@@ -9,6 +9,8 @@ from tests.pool import expect
 from tests.pool.sites import CONTROL, DEFAULTS, alone, on, thorough
 
 SAVES_AT_EVICTION = "when_to_transfer_output = ON_EXIT_OR_EVICT\n"
+# Its tests run alone. The dedicated scheduler can hand a broken claim to another parallel job, and
+# 23.9.6's crashes the schedd if one of two such jobs has just started.
 TWO_NODES = "universe = parallel\nmachine_count = 2\ncoresize = 0\n"
 OOM_ON_CUE = "echo >$CASE/ready; await go; hog 200"
 
@@ -56,7 +58,7 @@ def _on_node_1(failure):
 
 
 @on(DEFAULTS, CONTROL)
-@alone  # The dedicated scheduler can hand its broken claim to another parallel job.
+@alone
 def test_an_oom_on_node_1_does_not_pass_for_a_success(pool):
     """HTCondor holds no parallel job at a starter's request, and runs it again instead."""
     after = 0 if pool.site.service else 15  # HTCondor alone has the same race, and can lose it.
@@ -72,6 +74,7 @@ def test_an_oom_on_node_1_does_not_pass_for_a_success(pool):
 
 
 @on(DEFAULTS)
+@alone
 def test_a_crash_on_node_1_is_the_parallel_jobs_verdict(pool):
     ad = pool.submit(f"AFTER=0; {_on_node_1('exec payload segv')}", extra=TWO_NODES).finished()
     expect.verdict(ad, "Crashed", ExitCause="segfault")
@@ -79,6 +82,7 @@ def test_a_crash_on_node_1_is_the_parallel_jobs_verdict(pool):
 
 
 @on(DEFAULTS)
+@alone
 def test_the_eviction_of_its_other_nodes_is_no_verdict_on_a_parallel_job(pool):
     script = "[ $_CONDOR_PROCNO = 0 ] || { echo >$CASE/up; await never; }; await up"
     expect.verdict(pool.submit(script, extra=TWO_NODES).finished(), "Exited")
