@@ -27,6 +27,7 @@ class SupervisorsExecutor(Executor):
         self._service = service
         self._deadline = 0.0
         self._wants_startd = False
+        self._has_given_up = False
         self._startd_was_told: tuple[Action, bool] | None = None
         self.was_stopped = False  # after the job's end
 
@@ -56,11 +57,14 @@ class SupervisorsExecutor(Executor):
             seconds, until=lambda: self._tell_startd(self._verdict.action) or self.was_stopped
         )
 
+    def give_up_if_unasked(self, _seconds: float) -> None:
+        self._has_given_up = not self._startd_was_told
+
     def await_other_node(self, seconds: float) -> None:
         self._wait(seconds, until=lambda: self.was_stopped)
 
     def await_stop(self, seconds: float) -> None:
-        if self.is_delayed or self._startd_was_told:
+        if self._expects_startd():
             self._wait(seconds, until=lambda: self.was_stopped, meanwhile=self._keep_asking)
         if not self.is_delayed:
             self._warn(f"{self._verdict.exit_class}: {self._verdict.reason}")
@@ -73,7 +77,7 @@ class SupervisorsExecutor(Executor):
             self._wait(seconds, until=is_held, meanwhile=self._keep_asking)
 
     def report_silence(self, seconds: float) -> None:
-        if not self.was_stopped and (self.is_delayed or self._startd_was_told):
+        if not self.was_stopped and self._expects_startd():
             error = f"the startd did not {self._verdict.action} the job in {seconds} s"
             self._warn(f"{error}; has a later config file replaced PREEMPT or WANT_HOLD?")
             self._values[attributes.SUPERVISOR_ERROR] = error
@@ -88,6 +92,9 @@ class SupervisorsExecutor(Executor):
     def die_by_sigkill(self, _seconds: float) -> None:
         if not self.was_stopped:
             ending.die_by_sigkill()
+
+    def _expects_startd(self) -> bool:
+        return bool(self.is_delayed or self._startd_was_told) and not self._has_given_up
 
     def _wait(
         self,

@@ -139,5 +139,8 @@ class ServiceLink:
                 AwaitsUpdate=awaits_update,
             )
         except ServiceError:
+            # A service that was down for the job's whole run must hear of it before the next try.
+            with suppress(ServiceError):
+                self._ask("register", Supervised=True, ObserveOnly=False)
             return False
         return True

@@ -18,6 +18,7 @@ from condor_hooks.verdict.decide import Verdict
 from condor_hooks.verdict.words import Action, ExitClass, StrEnum
 
 STARTDS_HOLD, STARTERS_HOLD = 21, 34
+_SERVICES_RETURN_S = 30  # the master's longest backoff, in config.d/service.conf
 
 # After these the starter reports the job's exit, which carries the delayed values with it.
 _NORMAL_EXITS = (
@@ -51,6 +52,7 @@ class Do(StrEnum):
     SEND_ALL_NOW = "send_all_now"
     TELL_SERVICE = "tell_service"
     ASK_STARTD = "ask_startd"
+    GIVE_UP_IF_UNASKED = "give_up_if_unasked"  # Then nothing below waits for the startd.
     AWAIT_OTHER_NODE = "await_other_node"
     AWAIT_STOP = "await_stop"  # The starter's signal is the sign that the startd has acted.
     # The steps below this one are skipped after that signal, and this one without it.
@@ -91,7 +93,7 @@ class Means(NamedTuple):
 _NEED_IMMEDIATE_UPDATES = (
     Do.AWAIT_SHADOW, Do.LOG_EVENT, Do.SEND_GUARD, Do.SEND_NEWS, Do.SEND_NOW, Do.SEND_ALL_NOW,
 )  # fmt: skip
-_NEED_SERVICE = (Do.TELL_SERVICE, Do.ASK_STARTD)
+_NEED_SERVICE = (Do.TELL_SERVICE, Do.ASK_STARTD, Do.GIVE_UP_IF_UNASKED)
 _PUBLISH = (Step(Do.LOG_EVENT), Step(Do.SEND_DELAYED))  # The shadow leaves once policy has acted.
 
 
@@ -150,6 +152,14 @@ def _leave_it_to_the_starter(verdict: Verdict, means: Means) -> list[Step]:
     return [*[Step(Do.FILL_SLOT)] * must_fill, Step(Do.DIE_BY_SIGKILL)]
 
 
+def _ask_startd(is_hold: bool, has_fallback: bool, means: Means) -> list[Step]:
+    """While the service is away, a vacate would make the job run again."""
+    if is_hold and has_fallback and means.expected_hold_code != STARTDS_HOLD:
+        return [Step(Do.ASK_STARTD, _SERVICES_RETURN_S), Step(Do.GIVE_UP_IF_UNASKED)]
+    # If nothing can act in our place, the starter's update will do.
+    return [Step(Do.ASK_STARTD, 0 if has_fallback else means.update_interval_s)]
+
+
 def _with_action(verdict: Verdict, means: Means) -> list[Step]:
     is_hold = verdict.action is Action.HOLD
     is_own_oom = verdict.exit_class is ExitClass.OUT_OF_MEMORY
@@ -170,9 +180,7 @@ def _with_action(verdict: Verdict, means: Means) -> list[Step]:
         delay_s = min(means.update_interval_s + 20, wait_s / 2)
         steps.append(Step(Do.AWAIT_STOP, delay_s))
         wait_s -= delay_s
-    # If the service is away and nothing can hold in our place, the starter's update will do.
-    steps += [send_now, Step(Do.ASK_STARTD, 0 if fallback else means.update_interval_s)]
-    steps.append(Step(Do.AWAIT_STOP, wait_s))
+    steps += [send_now, *_ask_startd(is_hold, bool(fallback), means), Step(Do.AWAIT_STOP, wait_s)]
     # If we left at the signal, the starter would upload the killed run's sandbox. And if that
     # signal is a vacate's, our hold can still overtake it.
     if means.startd_kills and (is_hold or means.uploads_at_eviction):

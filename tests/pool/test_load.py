@@ -108,12 +108,17 @@ def _harm(ad):
         return "lost output"
     if ad["RanAgain"] and len(classes) == 1 and not was_taken_away:
         return "a second run"
-    if ad["OwnOom"] and not batch.hold(ad) and not was_taken_away:
+    if ad["OwnOom"] and not batch.hold(ad) and "ReconnectFailed" not in vacates:
         return "an OOM without a hold"
     if not ad["RanAgain"] and _status(ad) != status:
         return "another exit status"
-    true = "Exited" if ad["RanAgain"] else classes[0]
-    return ad.get("ChirpExitVerified") and ad["ChirpExitClass"] != true and "a wrong verdict"
+    if "the startd did not" in (ad.get("ChirpSupervisorError") or ""):
+        return "a wait for the startd in vain"
+    true = {"Exited" if ad["RanAgain"] else classes[0]}
+    if ad.get("ChirpExitRun") != ad["JobCurrentStartDate"]:
+        # The last run ended while the schedd was away, and the ad names the run before it.
+        true = {classes[0], *["Evicted"] * was_taken_away}
+    return ad.get("ChirpExitVerified") and ad["ChirpExitClass"] not in true and "a wrong verdict"
 
 
 def _disturber(pool, chance, moments):

@@ -1,6 +1,7 @@
 """With us no job runs twice, or loses or spoils its files, where it would not have without us.
 The site CONTROL has HTCondor alone."""
 
+import contextlib
 import time
 
 from tests.guest.machine import wait_for
@@ -194,20 +195,50 @@ def test_a_false_hold_before_the_first_update_is_released(pool):
     expect.ran_again(job)
 
 
+@contextlib.contextmanager
+def _service_down(pool):
+    """The starter's first update is put off, since it would carry a verdict to the startd too."""
+    with pool.configured("STARTER_INITIAL_UPDATE_INTERVAL = 300\n"):
+        pool.sh("pkill -STOP -x condor_master; pkill -9 -x condor-hooks-d")
+        try:
+            yield
+        finally:
+            pool.sh("pkill -CONT -x condor_master")
+    pool.wait_for_machine("CondorHooksServiceUp", True)
+
+
 @on(DEFAULTS)
 @alone
 @thorough
 def test_while_the_service_is_down_a_false_hold_is_released_and_no_exit_is_verified(pool):
-    with pool.configured("STARTER_INITIAL_UPDATE_INTERVAL = 300\n"):
-        pool.sh("pkill -STOP -x condor_master; pkill -9 -x condor-hooks-d")
-        try:
-            job = _started(pool, "again || exec hog 188 0 $CASE/ready", memory=200)
-            pool.sh("echo f >/proc/sysrq-trigger")
-            ad = job.finished(despite_holds=True)
-        finally:
-            pool.sh("pkill -CONT -x condor_master")
+    with _service_down(pool):
+        job = _started(pool, "again || exec hog 188 0 $CASE/ready", memory=200)
+        pool.sh("echo f >/proc/sysrq-trigger")
+        ad = job.finished(despite_holds=True)
     assert (job.runs, ad["ChirpExitClass"], ad["ChirpExitVerified"]) == (2, "Exited", False)
-    pool.wait_for_machine("CondorHooksServiceUp", True)
+
+
+@on(DEFAULTS)
+@alone
+@thorough
+def test_a_service_that_missed_the_whole_run_still_has_the_job_held(pool):
+    waits_for_ours = "periodic_release = HoldReasonCode == 21 && NumJobStarts < 0"
+    with _service_down(pool):
+        job = pool.submit("hog 200", extra=waits_for_ours)
+        job.wait(lambda: "condor-hooks: OutOfMemory" in job.file("log"), "its verdict")
+    ad = job.held()
+    assert (ad["HoldReasonCode"], ad["ChirpExitClass"], job.runs) == (21, "OutOfMemory", 1)
+
+
+@on(DEFAULTS)
+@alone
+@thorough
+def test_if_the_service_stays_down_the_starter_holds_without_a_wait_for_the_startd(pool):
+    with _service_down(pool):
+        job = pool.submit("hog 200; exit 0")
+        ad = job.held()
+    assert (ad["HoldReasonCode"], ad["ChirpExitClass"], job.runs) == (34, "OutOfMemory", 1)
+    assert ad["ChirpSupervisorError"].startswith("the node service does not answer")
 
 
 @on(DEFAULTS)

@@ -20,6 +20,8 @@ NODE_0, NODE_1 = (USUAL._replace(parallel_node=n) for n in (0, 1))
 CARRIED = Means(True, is_carried=True, exit_can_hold=True, starter_checks_oom=True)
 BEGINS = "await_shadow:2400 log_event send_delayed tell_service"
 ASKS = f"{BEGINS} send_now ask_startd await_stop:120"
+ASKS_BRIEFLY = "ask_startd:30 give_up_if_unasked"
+HOLDS = f"{BEGINS} send_now {ASKS_BRIEFLY} await_stop:120"
 BY_STARTER = "log_event send_no_action tell_service send_now die_by_sigkill"
 GIVES_UP = "report_silence:120 die_by_sigkill"
 
@@ -44,12 +46,13 @@ def route(known, means):
         ({**EXITED, "unkillable": ("dd",), "is_pid_1": True}, USUAL, "log_event send_delayed send_all_now tell_service"),
         ({"is_lost": True, "service": {"sender": CRON}}, Means(True), "log_event send_delayed send_now"),
         # Holds
-        (OWN_OOM, USUAL, f"{ASKS} await_kill:120 {GIVES_UP}"),
-        (OWN_OOM, USUAL._replace(startd_kills=False), f"{ASKS} {GIVES_UP}"),
+        (OWN_OOM, USUAL, f"{HOLDS} await_kill:120 {GIVES_UP}"),
+        (OWN_OOM, USUAL._replace(expected_hold_code=21), f"{ASKS} await_kill:120 {GIVES_UP}"),
+        (OWN_OOM, USUAL._replace(startd_kills=False), f"{HOLDS} {GIVES_UP}"),
         (OWN_OOM, MANAGED, f"{BEGINS} send_now ask_startd:300 await_stop:120 await_kill:120 report_silence:120"),
-        (OWN_OOM, USUAL._replace(has_immediate_updates=False), f"send_delayed tell_service ask_startd await_stop:120 await_kill:120 {GIVES_UP}"),
+        (OWN_OOM, USUAL._replace(has_immediate_updates=False), f"send_delayed tell_service {ASKS_BRIEFLY} await_stop:120 await_kill:120 {GIVES_UP}"),
         (OWN_OOM, BARE._replace(starter_needs_full_slot=True), "send_delayed await_stop:60 await_stop:60 await_kill:120 report_silence:120 fill_slot die_by_sigkill"),
-        (OWN_OOM, USUAL._replace(awaits_update=True, update_interval_s=10), f"{BEGINS} await_stop:30 send_now ask_startd await_stop:90 await_kill:120 {GIVES_UP}"),
+        (OWN_OOM, USUAL._replace(awaits_update=True, update_interval_s=10), f"{BEGINS} await_stop:30 send_now {ASKS_BRIEFLY} await_stop:90 await_kill:120 {GIVES_UP}"),
         (OWN_OOM, USUAL._replace(expected_hold_code=34), f"await_shadow:2400 {BY_STARTER}"),
         (OWN_OOM, USUAL._replace(expected_hold_code=34, can_return_output=True), f"await_shadow:2400 return_output {BY_STARTER}"),
         (OWN_OOM, MANAGED._replace(expected_hold_code=34, startd_kills=False), f"{BEGINS} send_now ask_startd:300 await_stop:120 report_silence:120"),
@@ -77,7 +80,7 @@ def route(known, means):
         (OWN_OOM, NODE_1._replace(expected_hold_code=21), f"{ASKS} await_kill:120 {GIVES_UP}"),
         (EXITED, NODE_0._replace(other_nodes_class="Crashed"), "tell_service"),
         (EXITED, NODE_0._replace(other_nodes_class="OutOfMemory", other_node_acts=True), "tell_service await_other_node:120"),
-        (OWN_OOM, NODE_0._replace(other_nodes_class="Crashed"), f"{ASKS} await_kill:120 {GIVES_UP}"),
+        (OWN_OOM, NODE_0._replace(other_nodes_class="Crashed"), f"{HOLDS} await_kill:120 {GIVES_UP}"),
     ],
 )  # fmt: skip
 def test_the_route(known, means, steps):
