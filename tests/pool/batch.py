@@ -13,7 +13,7 @@ import re
 from collections import Counter
 
 from tests.guest.machine import wait_for
-from tests.guest.pool import ABORTED, CPUS, HELD, TERMINATED
+from tests.guest.pool import ABORTED, CPUS, EXECUTED, HELD, TERMINATED
 from tests.pool.progress import note
 
 FULL = os.environ.get("CONDOR_HOOKS_LOAD") == "full"
@@ -104,9 +104,15 @@ queue kind, name, delay, program from (
     return folder
 
 
+def _events(pool, folder):
+    """Each one's code, cluster and proc."""
+    log = pool.guest.read(f"{folder}/log") or ""
+    return [tuple(map(int, event)) for event in re.findall(r"(?m)^(\d{3}) \((\d+)\.(\d+)\.", log)]
+
+
 def _settled(pool, folder):
-    events = re.findall(r"^(\d{3}) \(([\d.]+)\)", pool.guest.read(f"{folder}/log") or "", re.M)
-    return len({job for code, job in events if int(code) in (TERMINATED, ABORTED, HELD)})
+    endings = (TERMINATED, ABORTED, HELD)
+    return len({tuple(job) for code, *job in _events(pool, folder) if code in endings})
 
 
 def run(pool, kinds, chance, at_once, meanwhile=lambda done: None):
@@ -153,6 +159,7 @@ def run(pool, kinds, chance, at_once, meanwhile=lambda done: None):
     pool.run(f"condor_rm -constraint '{ours}'")
     victims = set(pool.guest.read("/run/oom-victims").split())
     marks = set(pool.sh(f"ls {' '.join(folders)}").split())
+    events = Counter(event for folder in folders for event in _events(pool, folder))
 
     def has_output(ad):
         files = (f"{ad['Iwd']}/{ad['Name']}.{kind}" for kind in ("out", "result"))
@@ -164,6 +171,7 @@ def run(pool, kinds, chance, at_once, meanwhile=lambda done: None):
             "OwnOom": ad["Name"] in victims,
             "RanAgain": f"{ad['Name']}.again" in marks,
             "HasOutput": has_output(ad),
+            "LoggedRuns": events[EXECUTED, ad["ClusterId"], ad["ProcId"]],
         }
         for ad in ads
     ]

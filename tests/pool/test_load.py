@@ -22,7 +22,6 @@ PERIODIC_EXPR_INTERVAL = 60
 PERIODIC_EXPR_TIMESLICE = 0.01
 """
 MEMORY_HOLD = (21, 102)
-HTCONDORS_OWN_RERUNS = ("StartdDraining", "ReconnectFailed")
 
 # The class of each run, the hold, and the exit code or the negative of the signal.
 TRUTH = {
@@ -99,7 +98,10 @@ def _harm(ad):
     """A disturbance may cost a job its verdict, and nothing else that HTCondor alone would keep."""
     classes, _, status = TRUTH[ad["Kind"]]
     vacates = ad.get("NumVacatesByReason", {})
-    was_taken_away = any(cause in vacates for cause in HTCONDORS_OWN_RERUNS)
+    # A schedd that is killed as it starts a job forgets that run, which the starter goes on with.
+    was_forgotten = ad["RanAgain"] and ad["LoggedRuns"] == 1
+    lost_its_shadow = was_forgotten or "ReconnectFailed" in vacates
+    was_taken_away = lost_its_shadow or "StartdDraining" in vacates
     # While the service is down, the starter holds for the node's OOM as it does without us.
     was_released = "JobOutOfResources" in vacates and not batch.hold(ad)
     if ad.get("NumHolds") and not (ad["OwnOom"] or ad["Kind"] == "unstartable" or was_released):
@@ -108,7 +110,7 @@ def _harm(ad):
         return "lost output"
     if ad["RanAgain"] and len(classes) == 1 and not was_taken_away:
         return "a second run"
-    if ad["OwnOom"] and not batch.hold(ad) and "ReconnectFailed" not in vacates:
+    if ad["OwnOom"] and not batch.hold(ad) and not lost_its_shadow:
         return "an OOM without a hold"
     if not ad["RanAgain"] and _status(ad) != status:
         return "another exit status"
