@@ -38,7 +38,8 @@ def test_recorded_observations_replay_to_the_true_cause(file):
 def test_a_replay_for_people_ends_with_the_plan():
     told = replayed(str(RECORDED / "observations/sudden-oom.json"))
     assert told.startswith('ChirpExitClass = "OutOfMemory"\n')
-    assert ", send_now, ask_startd (30 s), " in told.splitlines()[-1]
+    steps = ", send_now, ask_startd (30 s), give_up_if_unasked, await_stop (120 s), "
+    assert steps in told.splitlines()[-1]
 
 
 SMALLEST = {"format": 1, "seen": {}, "policy": {}, "history": {}, "means": {}}
