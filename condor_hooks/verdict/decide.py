@@ -9,7 +9,7 @@ from condor_hooks.verdict import advice, causes, nextrun, reasons, rules
 from condor_hooks.verdict.findings import Findings, weigh
 from condor_hooks.verdict.history import History
 from condor_hooks.verdict.observations import Observations, Policy
-from condor_hooks.verdict.words import Action, ExitClass, NextStep, Origin
+from condor_hooks.verdict.words import Action, ExitClass, NextStep, OomLimit, Origin
 
 
 class Verdict(NamedTuple):
@@ -42,7 +42,9 @@ class Verdict(NamedTuple):
     def news(self) -> tuple[object, ...]:
         """When this changes while the job runs, the queue should hear of it at once."""
         f = self.findings
-        events = (f.service.lost, f.oom.kills and "OOM kill", f.supervisor.trapping_script)
+        # A look at the job can fall between a kill that ends it and that end.
+        outlives_kill = f.oom.kills and f.oom.fatal_limits <= {OomLimit.INNER}
+        events = (f.service.lost, outlives_kill and "OOM kill", f.supervisor.trapping_script)
         return tuple(filter(None, (*f.conditions, *events)))
 
 

@@ -188,6 +188,20 @@ def test_checkpoints(known, is_checkpoint):
     assert found.is_checkpoint == is_checkpoint
 
 
+@pytest.mark.parametrize(
+    ("known", "is_news"),
+    [
+        (oom(OWN), False),
+        (oom(OomLimit.NODE), False),
+        ({"service": {"oom_kills": 1, "oom_limits": frozenset([OWN])}}, False),
+        (oom(OomLimit.INNER), True),
+        (oom(OWN, on_oom=OomPolicy.CONTINUE), True),
+    ],
+)
+def test_an_oom_kill_is_news_only_if_the_job_goes_on(known, is_news):
+    assert bool(verdict({"is_running": True, **known}).news) == is_news
+
+
 @pytest.mark.parametrize("known", [NODE_OOM, {"signal": KILL}])
 @pytest.mark.parametrize(
     ("earlier", "action"),
