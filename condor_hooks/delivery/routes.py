@@ -32,15 +32,15 @@ class Row(NamedTuple):
 
 
 _PUBLISH = (Effect.SEND_DELAYED, Effect.LOG_EVENT, Effect.TELL_SERVICE)
+_PUBLISH_NOW = (*_PUBLISH, Effect.SEND_ESSENTIALS)
 
 # fmt: off
 BY_STARTD = (
     Row(State.BY_STARTD, Event.ENTERED, effects=(Effect.PROBE_SHADOW,)),
     Row(State.BY_STARTD, Event.TICK, effects=(Effect.PROBE_SHADOW,)),
     Row(State.BY_STARTD, Event.SHADOW_ANSWERS, State.AWAITING_STARTD,
-        (Effect.RETURN_OUTPUT, *_PUBLISH, Effect.SEND_ESSENTIALS)),
-    Row(State.BY_STARTD, Event.STOP_SIGNAL, State.AWAITING_KILL,
-        (*_PUBLISH, Effect.SEND_ESSENTIALS)),
+        (Effect.RETURN_OUTPUT, *_PUBLISH_NOW)),
+    Row(State.BY_STARTD, Event.STOP_SIGNAL, State.AWAITING_KILL, _PUBLISH_NOW),
     Row(State.BY_STARTD, Event.DEADLINE, State.STARTD_IS_SILENT, _PUBLISH),
 
     # The request is repeated, since a new service or a new shadow would not know of it.
@@ -98,13 +98,20 @@ BY_EXIT = (
         only_if=Situation.must_await_other_node),
     Row(State.BY_EXIT, Event.ENTERED, State.DONE, (Effect.TELL_SERVICE,),
         only_if=Situation.other_node_has_worse_verdict),
-    Row(State.BY_EXIT, Event.ENTERED, State.DONE,
-        (Effect.WITHHOLD_OUTPUT, *_PUBLISH, Effect.SEND_ESSENTIALS), only_if=Situation.acts),
+    Row(State.BY_EXIT, Event.ENTERED, State.AWAITING_SHADOW, (Effect.WITHHOLD_OUTPUT,),
+        only_if=Situation.acts),
     Row(State.BY_EXIT, Event.ENTERED, State.DONE, (*_PUBLISH, Effect.SEND_ALL),
         only_if=Situation.loses_delayed_values),
-    Row(State.BY_EXIT, Event.ENTERED, State.DONE, (*_PUBLISH, Effect.SEND_ESSENTIALS),
+    Row(State.BY_EXIT, Event.ENTERED, State.DONE, _PUBLISH_NOW,
         only_if=Situation.shadow_may_leave_first),
     Row(State.BY_EXIT, Event.ENTERED, State.DONE, _PUBLISH),
+
+    # The shadow evaluates a carried job's policy, which acts only on a verdict that it has.
+    Row(State.AWAITING_SHADOW, Event.ENTERED, effects=(Effect.PROBE_SHADOW,)),
+    Row(State.AWAITING_SHADOW, Event.TICK, effects=(Effect.PROBE_SHADOW,)),
+    Row(State.AWAITING_SHADOW, Event.SHADOW_ANSWERS, State.DONE, _PUBLISH_NOW),
+    Row(State.AWAITING_SHADOW, Event.STOP_SIGNAL, State.DONE, _PUBLISH_NOW),
+    Row(State.AWAITING_SHADOW, Event.DEADLINE, State.DONE, _PUBLISH_NOW),
 
     Row(State.AWAITING_OTHER_NODE, Event.STOP_SIGNAL, State.DONE),
     Row(State.AWAITING_OTHER_NODE, Event.DEADLINE, State.DONE),
@@ -143,6 +150,7 @@ def deadline_s(state: State, situation: Situation) -> float:
         State.BY_STARTD: can.lease_s,
         State.BY_STARTER: can.lease_s,
         State.WITHDRAWN: can.lease_s,
+        State.AWAITING_SHADOW: can.lease_s,
         State.AWAITING_STARTD: can.policy_wait_s + (0 if is_prompt else can.update_interval_s),
         State.AWAITING_KILL: _KILL_WAIT_S,
         State.AWAITING_OTHER_NODE: can.policy_wait_s,
@@ -176,6 +184,7 @@ def undisturbed(situation: Situation) -> list[Effect]:
     events = {
         State.BY_STARTD: Event.SHADOW_ANSWERS,
         State.BY_STARTER: Event.SHADOW_ANSWERS,
+        State.AWAITING_SHADOW: Event.SHADOW_ANSWERS,
         State.AWAITING_STARTD: Event.STOP_SIGNAL,
     }
     follow(situation, done.append, lambda state, _: events.get(state, Event.DEADLINE))

@@ -18,6 +18,7 @@ class State(Enum):
     HANDING_OVER = auto()
 
     BY_EXIT = auto()
+    AWAITING_SHADOW = auto()
     AWAITING_OTHER_NODE = auto()
 
     DONE = auto()  # The wrapper ends with the verdict's status.

@@ -155,7 +155,7 @@ def test_without_immediate_updates_the_hold_needs_no_periodic_one_and_keeps_the_
     assert SUSPENDED in job.events()
 
 
-@on(DEFAULTS, "nested")
+@on(DEFAULTS, "nested", "carried")
 @alone
 def test_an_oom_while_the_schedd_is_away_is_held_once_it_is_back(pool):
     job = _started(pool, OOM_ON_CUE)
@@ -171,7 +171,8 @@ def test_an_oom_while_the_schedd_is_away_is_held_once_it_is_back(pool):
     finally:
         pool.sh("kill -CONT $(pgrep -x condor_master)")
     ad = job.held()  # A schedd that could not be asked for its recipes gets the starter's hold.
-    assert (ad["HoldReasonCode"] in (21, 34), ad["HoldReasonSubCode"], job.runs) == (True, 102, 1)
+    assert ad["HoldReasonCode"] in (21 if pool.site.execute is not None else 3, 34)
+    assert (ad["HoldReasonSubCode"], job.runs) == (102, 1)
     expect.verdict(ad, "OutOfMemory", OomVictim="hog")
 
 

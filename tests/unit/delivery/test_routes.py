@@ -30,6 +30,7 @@ CARRIED = USUAL._replace(has_service=False, is_carried=True, exit_can_hold=True)
 PUBLISHES = "send_delayed log_event tell_service"
 BY_STARTD = f"probe_shadow {PUBLISHES} send_essentials ask_startd"
 BY_STARTER = "probe_shadow send_no_action log_event tell_service send_all"
+BY_CARRIERS_EXIT = "send_delayed log_event send_essentials"
 
 
 @pytest.mark.parametrize(
@@ -50,7 +51,7 @@ BY_STARTER = "probe_shadow send_no_action log_event tell_service send_all"
         (EXITED, {"parallel_node": 1}, "tell_service"),
         ({"signal": SEGV}, {"parallel_node": 1}, f"{PUBLISHES} send_all"),
         (EXITED, {"parallel_node": 0, "other_nodes_class": "Crashed"}, "tell_service"),
-        (OWN_OOM, CARRIED._asdict(), "withhold_output send_delayed log_event send_essentials"),
+        (OWN_OOM, CARRIED._asdict(), f"withhold_output probe_shadow {BY_CARRIERS_EXIT}"),
     ],
 )
 def test_the_effects_when_nothing_intervenes(known, changes, effects):
@@ -164,6 +165,12 @@ def test_the_request_is_withdrawn_while_the_shadow_is_away():
     events = (back, away, Event.TICK, away, back, Event.STOP_SIGNAL)
     done = _after(Situation(verdict(NODE_OOM), USUAL), *events)
     assert done == f"{BY_STARTD} withdraw probe_shadow send_delayed ask_startd"
+
+
+def test_a_carried_hold_waits_for_the_shadow():
+    events = (Event.SHADOW_IS_AWAY, Event.TICK, Event.SHADOW_ANSWERS)
+    done = _after(Situation(verdict(OWN_OOM), CARRIED), *events)
+    assert done == f"withhold_output probe_shadow probe_shadow {BY_CARRIERS_EXIT}"
 
 
 def test_the_supervisor_can_carry_out_every_effect():
