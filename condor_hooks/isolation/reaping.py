@@ -62,7 +62,7 @@ def _limits_of(zombie: int) -> str:
         file_size=limits.limit(zombie, resource.RLIMIT_FSIZE),
         address_space=limits.limit(zombie, resource.RLIMIT_AS),
         stack=limits.limit(zombie, resource.RLIMIT_STACK),
-        used_cpu_ms=int(process.own_cpu_s * 1000) if process else None,
+        used_cpu_ms=limits.counted_cpu_ms(zombie),
         used_cpu_with_children_ms=int(process.cpu_s * 1000) if process else None,
     )
     return " ".join("-" if value is None else str(value) for value in found)

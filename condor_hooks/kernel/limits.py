@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import resource
+import time
 from itertools import islice
 
 from condor_hooks.kernel import cgroups, files, procfs
@@ -20,6 +21,15 @@ def limit(pid: int, which: int, is_hard: bool = False) -> int | None:
     except OSError:
         return None
     return value if value >= 0 else None
+
+
+def counted_cpu_ms(pid: int) -> int | None:
+    """The time that RLIMIT_CPU goes by: the clock ticks at which the process was running. /proc
+    gives its true time, and on a busy virtual machine the two are far apart."""
+    try:
+        return int(1000 * time.clock_gettime(~pid << 3))  # CPUCLOCK_PROF in linux/posix-timers.h
+    except OSError:
+        return None
 
 
 def open_files_reached(process: Process) -> int | None:

@@ -49,7 +49,6 @@ class Process(NamedTuple):
     started: int
     resident_pages: int
     cpu_s: float  # with that of the children that it has waited for
-    own_cpu_s: float = 0.0
     blocks_sigstop: bool = False  # Only code in the kernel can do that.
 
     @classmethod
@@ -70,7 +69,6 @@ class Process(NamedTuple):
             started=int(fields[19]),
             resident_pages=int(fields[21]),
             cpu_s=sum(map(int, fields[11:15])) / _TICKS_A_SECOND,
-            own_cpu_s=sum(map(int, fields[11:13])) / _TICKS_A_SECOND,
             blocks_sigstop=bool(int(fields[29]) >> signal.SIGSTOP - 1 & 1),
         )
         return cls._make(map(_shared, found))

@@ -10,8 +10,7 @@ from condor_hooks.verdict.observations import LastLimits, Observations, Sender, 
 from condor_hooks.verdict.signalnames import SHELL_SIGNAL_BASE
 from condor_hooks.verdict.words import Origin
 
-# The limit counts the clock ticks at which the process was running, and /proc its true time. On a
-# busy virtual machine the two are far apart.
+# The limit counts clock ticks, but of a script's programs only the true time is known.
 _SLACK_MS = 100
 
 

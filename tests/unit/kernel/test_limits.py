@@ -1,4 +1,4 @@
-"""When a process counts as having reached `ulimit -u` or `ulimit -n`."""
+"""When a process counts as having reached `ulimit -u`, `-n` or `-t`."""
 
 import os
 import subprocess
@@ -38,3 +38,10 @@ def test_open_files_are_at_their_limit_when_at_most_one_is_left(most, free, reac
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
         job.stdout.read(1)
         assert limits.open_files_reached(procfs.process(job.pid)) == reached
+
+
+def test_a_process_that_died_at_its_cpu_limit_has_used_all_of_it():
+    with subprocess.Popen(["sh", "-c", "ulimit -t 1; while :; do :; done"]) as job:
+        os.waitid(os.P_PID, job.pid, os.WEXITED | os.WNOWAIT)
+        assert 1000 <= limits.counted_cpu_ms(job.pid) < 2000
+    assert limits.counted_cpu_ms(job.pid) is None
