@@ -16,6 +16,15 @@ from condor_hooks.supervisor.parents import Meaning, Parent
 _DEFAULT_VACATE_S = 600
 
 
+def _checkpoint_status(job: Ad) -> int | None:
+    """The wait status after which the starter starts the job again, within the same run."""
+    if not (job.flag("WantCheckpointSignal") or job.flag("WantFTOnCheckpoint")):
+        return None
+    if job.flag("SuccessCheckpointExitBySignal"):
+        return job.integer("SuccessCheckpointExitSignal") or 0
+    return (job.integer("SuccessCheckpointExitCode") or 0) << 8
+
+
 class Starter(Parent):
     unwatched_signals = frozenset()
     can_evict = True
@@ -32,9 +41,7 @@ class Starter(Parent):
         self._checkpoint_signal = None
         if job.flag("WantCheckpointSignal"):
             self._checkpoint_signal = signals.number_of(job.get("CheckpointSig")) or soft
-        self.checkpoint_status = (job.integer("SuccessCheckpointExitCode") or 0) << 8
-        if job.flag("SuccessCheckpointExitBySignal"):
-            self.checkpoint_status = job.integer("SuccessCheckpointExitSignal") or 0
+        self.checkpoint_status = _checkpoint_status(job)
         self._grace_s: float | None = None
         self._has_asked_for_grace = False
 
