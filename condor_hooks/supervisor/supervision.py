@@ -192,8 +192,9 @@ class Supervision:
         if meaning is Meaning.FOREIGN:
             own = next((p for p in tree if _is_known_as(p.pid, received.sender_pid)), None)
             self._senders[number] = _identify(received, own)
-            if own and own.group == os.getpgrp():
-                return  # It was a `kill 0` in a job that shares our process group.
+            # PID 1 is told a sender's PID only from inside its namespace, even one that has gone.
+            if own or (os.getpid() == 1 and received.sender_pid):
+                return  # A `kill 0` has reached the job too, and a `kill $PPID` was not for it.
         else:
             self._starter_has_signalled = True
         if meaning is Meaning.CHECKPOINT:  # A job that dies of it was not killed from outside.
