@@ -113,6 +113,8 @@ def encode_report(report: ServiceReport) -> dict[str, Value]:
             lost.update({f"LostOrigin{n}": sender.origin, f"LostSender{n}": sender.description})
     return {
         **lost,
+        **dict(zip(("OutsideOrigin", "OutsideSender"), report.outside_sender or ())),
+        "OutsideSignal": report.outside_signal,
         **dict(zip(("GpuXid", "GpuText", "GpuSecondsAgo"), report.gpu_error or ())),
         "LostCount": report.lost_count,
         "SawEveryProcess": report.saw_every_process,
@@ -174,4 +176,6 @@ def decode_report(reply: Ad) -> ServiceReport:
         stack_was_full=reply.flag("StackWasFull"),
         escaped=reply.integer("Escaped"),
         gpu_error=_gpu_error(reply),
+        outside_signal=reply.integer("OutsideSignal"),
+        outside_sender=_sender(reply, "OutsideOrigin", "OutsideSender"),
     )

@@ -115,6 +115,8 @@ class ServiceReport(NamedTuple):
     stack_was_full: bool = False
     escaped: int | None = None
     gpu_error: GpuError | None = None
+    outside_signal: int | None = None  # It has lately asked the main process to end.
+    outside_sender: Sender | None = None
 
     @property
     def may_have_missed_a_death(self) -> bool:

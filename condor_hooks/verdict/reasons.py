@@ -125,9 +125,9 @@ def _strays(f: Findings) -> str:
 
 
 def _exited(f: Findings) -> str:
-    is_in_doubt = (
-        rules.unseen_signal(f) or f.service.lost_count or f.service.may_have_missed_a_death
-    )
+    service = f.service
+    was_disturbed = service.lost_count or service.outside_sender or service.may_have_missed_a_death
+    is_in_doubt = rules.unseen_signal(f) or was_disturbed
     return f"The job exited {'' if is_in_doubt else 'by itself '}with code {f.exit_code}."
 
 
@@ -177,6 +177,9 @@ def _sentence(cause: causes.Cause, f: Findings) -> str:
 def _other_facts(exit_class: ExitClass, f: Findings) -> Iterator[str]:
     if f.service.gpu_error:
         yield f.service.gpu_error.sentence
+    number, sender = f.service.outside_signal, f.service.outside_sender
+    if number and sender and exit_class in (ExitClass.EXITED, ExitClass.STRAY_PROCESSES):
+        yield f"Shortly before, it had got {signal_name(number)} from {sender.description}."
     named = rules.fatal_signal(exit_class, f) in f.service.lost or f.oom.daemon
     if f.service.lost and not named:
         yield f"The job's process {_fate(f.service.lost[0], f)}."

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.pool import expect
-from tests.pool.sites import MAIN, WITH_SERVICE, on, thorough
+from tests.pool.sites import CONTROL, DEFAULTS, MAIN, WITH_SERVICE, on, thorough
 
 EVERYWHERE = (*MAIN, "managed-hybrid", "bare", "personal", "systemd-nfs")
 NO_NAMESPACE = "namespace=none (not asked for)"
@@ -20,6 +20,14 @@ ISOLATION = {
     "personal": f"{NO_NAMESPACE}, cgroup=none (no cgroup was delegated)",
 }
 WAITS = "echo >$CASE/ready; exec sleep 600"
+LOOPS = "echo >$CASE/ready; await never"
+
+
+def _after_roots_sigterm(pool, script):
+    job = pool.submit(f"await_sampling; {script}")
+    job.wait_for_file("ready")
+    job.kill("condor-hooks", 15)
+    return job.finished()
 
 
 @on(*EVERYWHERE)
@@ -96,14 +104,26 @@ def test_sigterm_to_the_wrapper_from_an_outsider_is_no_eviction(pool):
 
 
 @on("nested-service")
-def test_roots_sigterm_to_pid_1_of_the_starters_namespace_is_no_eviction(pool):
-    job = pool.submit(f"await_sampling; {WAITS}")
-    job.wait_for_file("ready")
-    job.kill("condor-hooks", 15)
-    ad = job.finished()
+@pytest.mark.parametrize("script", [WAITS, f"trap : EXIT; {LOOPS}"], ids=["plain", "exit-trap"])
+def test_roots_sigterm_to_pid_1_of_the_starters_namespace_is_no_eviction(pool, script):
+    ad = _after_roots_sigterm(pool, script)
     expect.verdict(ad, "ExternalKill", KillSignal=15, ExitVerified=True)
     expect.exit_signal(ad, 15)
     assert ad["ChirpKilledBy"].startswith("nightly-tidy (")
+
+
+@on("nested-service")
+def test_an_exit_after_an_outsiders_sigterm_names_the_sender(pool):
+    ad = _after_roots_sigterm(pool, f"trap 'exit 0' TERM; {LOOPS}")
+    expect.verdict(ad, "Exited", KillSignal=None)
+    expect.exit_code(ad, 0)
+    assert "code 0. Shortly before, it had got SIGTERM from nightly-tidy (" in ad["ChirpExitReason"]
+
+
+@on(DEFAULTS, "carried", CONTROL)
+def test_a_signal_to_its_parent_does_not_come_back_to_the_job(pool):
+    job = pool.submit("kill -USR1 $PPID; kill $PPID; read -t 5 <>/run/silence; exit 4")
+    expect.exit_code(job.finished(), 4)
 
 
 @on("nested", "managed-v2")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from functools import lru_cache
-from signal import SIGKILL, SIGQUIT, SIGTERM
+from signal import SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM
 
 from condor_hooks.kernel import cgroups, mounts, procfs
 from condor_hooks.protocol.cgroupnames import JOB_PREFIX, MAIN
@@ -13,7 +13,7 @@ from condor_hooks.service.slots.gpus import Gpus
 from condor_hooks.service.slots.jobs import JobRecord
 from condor_hooks.service.watching.kernellog import SOME_NUMA_NODES, WHOLE_NODE
 from condor_hooks.service.watching.kernelwatch import KernelWatch
-from condor_hooks.service.watching.processtable import ProcessRecord, origin
+from condor_hooks.service.watching.processtable import ProcessRecord, origin, received
 from condor_hooks.verdict.observations import LostProcess, Sender, ServiceReport
 from condor_hooks.verdict.words import OomLimit, Origin
 
@@ -91,6 +91,16 @@ class Reports:
         target = pick(hit, key=lambda record: record.signals[number].at, default=None)
         return _as_sender(target.signals[number].sender, target) if target else None
 
+    def _asked_to_end(self, job: JobRecord) -> tuple[int | None, Sender | None]:
+        """The signal and the outsider, if the main process may have caught one and then exited."""
+        main = self._watch.table.find(job.family, job.main)
+        for number in SIGTERM, SIGINT, SIGHUP:
+            if main and (last := received(main, number)) and last.can_explain_an_exit:
+                sender = _as_sender(last.sender, main)
+                if sender.origin in (Origin.OUTSIDE, Origin.OOM_DAEMON):
+                    return number.value, sender
+        return None, None
+
     def _lost(self, job: JobRecord) -> tuple[tuple[LostProcess, ...], int]:
         pids = {job.main, job.init, job.supervisor[0]}
         left_out = (self._watch.table.find(job.family, pid) for pid in pids)
@@ -135,9 +145,12 @@ class Reports:
         would_know = self._watch.reads_kernel_log and job.main and sender
         limits = (self._limit(domain, job) for domain in family.oom_domains)
         lost, lost_count = self._lost(job) if job.main else ((), 0)
+        outside_signal, outside_sender = self._asked_to_end(job)
         return ServiceReport(
             blind_spots="; ".join(blind_spots),
             sender=sender,
+            outside_signal=outside_signal,
+            outside_sender=outside_sender,
             oom_daemon=Sender(Origin.OOM_DAEMON, describe(daemon)) if daemon else None,
             saw_every_process=not (self._watch.blind_spots or family.has_gaps or not job.main),
             has_lost_evidence=family.has_lost_evidence,

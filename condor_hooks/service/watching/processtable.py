@@ -39,6 +39,10 @@ class Received(NamedTuple):
     at: int
     sender: ProcessRecord | None  # None for the kernel
 
+    @property
+    def can_explain_an_exit(self) -> bool:
+        return time.monotonic_ns() - self.at < _EXITS_OF_A_SIGNAL_WITHIN_NS
+
 
 @dataclass(eq=False)
 class Family:
@@ -105,6 +109,13 @@ def origin(sender: ProcessRecord | None, target: ProcessRecord) -> Origin:
         return Origin.HTCONDOR
     is_daemon = sender.name in _OOM_DAEMONS and sender.uid != target.uid
     return Origin.OOM_DAEMON if is_daemon else Origin.OUTSIDE
+
+
+def received(process: ProcessRecord, number: int) -> Received | None:
+    """Directly, or else by way of its supervisor, which cannot pass on a SIGKILL."""
+    family = process.family
+    supervisor = family.oldest.get(family.root) if family and number != signal.SIGKILL else None
+    return process.signals.get(number) or (supervisor.signals.get(number) if supervisor else None)
 
 
 def unit_in(cgroups: str) -> str:
@@ -302,7 +313,7 @@ class ProcessTable:
                 if sent.number != signal.SIGKILL and target.pid != family.root:
                     target.signals.pop(sent.number, None)  # It has survived that one.
                 return  # The supervisor has passed it on, or we are clearing the job away.
-        if earlier := target.signals.get(sent.number):
+        if earlier := received(target, sent.number):
             # Many programs catch a signal, tidy up, and send it to themselves.
             raised_again = sender is target and sent.at - earlier.at < _RAISED_AGAIN_WITHIN_NS
             if sent.number == signal.SIGKILL or raised_again:
@@ -323,20 +334,16 @@ class ProcessTable:
         assert family
         has_exited = os.WIFEXITED(status)
         number = os.WEXITSTATUS(status) - SHELL_SIGNAL_BASE if has_exited else os.WTERMSIG(status)
-        supervisor = family.oldest.get(family.root)
-        passed_on = (
-            supervisor.signals.get(number) if supervisor and number != signal.SIGKILL else None
-        )
-        received = dead.signals.get(number) or passed_on
-        at, sender = received or Received(0, None)
+        fatal = received(dead, number)
+        sender = fatal.sender if fatal else None
         whence = origin(sender, dead)
         # A program such as the JVM catches SIGTERM, and then exits as if it had died of it.
-        is_prompt = time.monotonic_ns() - at < _EXITS_OF_A_SIGNAL_WITHIN_NS
+        is_prompt = fatal and fatal.can_explain_an_exit
         if whence is Origin.OOM_DAEMON and (is_prompt or not has_exited):
             family.oom_daemon = family.oom_daemon or sender
         if has_exited:
             return
-        if not received and may_lack_signals:
+        if not fatal and may_lack_signals:
             family.has_lost_evidence = True
         if whence in (Origin.OUTSIDE, Origin.OOM_DAEMON):
             dead.killer = sender

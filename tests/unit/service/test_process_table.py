@@ -136,6 +136,7 @@ def test_the_jobs_own_user_cannot_pose_as_a_daemon(kernel, name, uid, origin):
         ([(KILLER, CHILD, 9)], 9, "outside"),
         ([(KILLER, CHILD, 15), (CHILD, CHILD, 15)], 15, "outside"),
         ([(KILLER, SUPERVISOR, 15), (SUPERVISOR, CHILD, 15)], 15, "outside"),
+        ([(KILLER, SUPERVISOR, 15), (SUPERVISOR, CHILD, 15), (CHILD, CHILD, 15)], 15, "outside"),
         ([(None, CHILD, 11)], 11, "fault"),
         ([(CHILD, CHILD, 6)], 6, "fault"),
         ([(MAIN, CHILD, 6)], 6, None),
@@ -153,6 +154,27 @@ def test_which_deaths_are_losses_even_if_the_signal_is_read_later(kernel, signal
         (name, n, sender.origin if sender else "fault") for name, n, sender in kernel.report().lost
     ]
     assert found == [("payload", number, lost_to)] * bool(lost_to)
+
+
+def test_a_forwarded_signal_that_the_job_raises_again_keeps_its_sender(kernel):
+    kernel.tells(signals=[(KILLER, SUPERVISOR, 15), (SUPERVISOR, MAIN, 15), (MAIN, MAIN, 15)])
+    assert kernel.report(15).sender.origin == "outside"
+
+
+@pytest.mark.parametrize(
+    ("signals", "number"),
+    [
+        ([(KILLER, MAIN, 2)], 2),
+        ([(KILLER, SUPERVISOR, 15), (SUPERVISOR, MAIN, 15)], 15),
+        ([(KILLER, MAIN, 10)], None),
+        ([(CHILD, MAIN, 15)], None),
+        ([(STARTER, SUPERVISOR, 15), (SUPERVISOR, MAIN, 15)], None),
+    ],
+)
+def test_an_outsider_who_asked_the_job_to_end_is_named_after_its_exit(kernel, signals, number):
+    kernel.tells(exits(MAIN, 1 << 8), signals=signals, names={STARTER: "condor_starter"})
+    report = kernel.report()
+    assert (report.outside_signal, bool(report.outside_sender)) == (number, bool(number))
 
 
 def test_a_flood_of_crashes_is_counted_and_hides_no_kill(kernel):
