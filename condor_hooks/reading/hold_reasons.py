@@ -332,6 +332,12 @@ def read(reason: str, by_code: HoldKind) -> Reading:
     return reading._replace(file=_file(reason)) if reading.problem else reading
 
 
+def requester_in(reason: str) -> str:
+    """The schedd adds the user's name to the reason of each condor_hold and condor_rm."""
+    named = re.search(r"\(by user ([^@)]+)[^)]*\)\s*$", reason)
+    return named[1] if named else ""
+
+
 def is_unsaid(reason: str) -> bool:
     return reason.strip().lower() in _UNSAID
 

@@ -35,6 +35,8 @@ class Hold:
     is_ours: bool = False
     # These are the words of the event before a hold, which can say more than the hold's own.
     before: str = ""
+    # The job's owner asked for it, and may have written anything. Only a site enforces limits so.
+    is_owners: bool = False
 
     @property
     def by_code(self) -> HoldKind:
@@ -42,6 +44,8 @@ class Hold:
 
     @cached_property
     def reading(self) -> hold_reasons.Reading:
+        if self.is_owners:
+            return hold_reasons.Reading(HoldKind.REQUESTED)
         own = hold_reasons.read("" if self.is_ours else self.reason, self.by_code)
         if own.problem or not self.before:
             return own
@@ -51,6 +55,11 @@ class Hold:
     @property
     def kind(self) -> HoldKind:
         return self.reading.kind
+
+    @property
+    def is_by_hand(self) -> bool:
+        """Tells whether a command asked for it, whatever reason that gave."""
+        return self.kind == HoldKind.REQUESTED or bool(hold_reasons.requester_in(self.reason))
 
     @property
     def is_for_an_oom(self) -> bool:
@@ -63,13 +72,18 @@ class Hold:
         return 0 < self.code < FIRST_VACATE_CODE and self.subcode > vacates.REQUEUE_SUBCODE
 
 
+def _is_owners(job: JobAd, reason: str) -> bool:
+    return hold_reasons.requester_in(reason) == job.owner
+
+
 def _hold(job: JobAd, prefix: str) -> Hold | None:
     code, reason = job.integer(f"{prefix}ReasonCode"), job.text(f"{prefix}Reason")
     if not code and not reason:
         return None
     ours = job.text(attributes.REASON) if code in (STARTD_HELD_JOB, _JOBS_POLICY) else ""
     subcode = int(job.real(f"{prefix}ReasonSubCode") or 0)
-    return Hold(code or 0, subcode, reason, bool(ours) and ours in reason)
+    is_ours = bool(ours) and ours in reason
+    return Hold(code or 0, subcode, reason, is_ours, is_owners=_is_owners(job, reason))
 
 
 def last_hold(job: JobAd) -> Hold | None:
@@ -99,6 +113,7 @@ def last_vacate(job: JobAd) -> Hold | None:
 
 def forced_removal(job: JobAd) -> Hold | None:
     """Gives a removal that a policy made, and None for one that was asked for or has no reason."""
-    removal = Hold(0, 0, job.text("RemoveReason"))
+    reason = job.text("RemoveReason")
+    removal = Hold(0, 0, reason, is_owners=_is_owners(job, reason))
     is_meant = hold_reasons.is_unsaid(removal.reason) or removal.kind == HoldKind.REQUESTED
     return None if is_meant else removal

@@ -186,8 +186,9 @@ class Explanation:
     def was_stopped_on_purpose(self) -> bool:
         """Tells whether someone held or removed the job by hand."""
         if self.job.status == Status.REMOVED:
-            return not holds.forced_removal(self.job)
-        return self.is_held_for(HoldKind.REQUESTED)
+            removal = holds.forced_removal(self.job)
+            return removal is None or removal.is_by_hand
+        return self.hold is not None and self.hold.is_by_hand
 
     @property
     def use(self) -> usage.Use:

@@ -13,6 +13,7 @@ from condor_hooks.retry.plan import Action, Planner
 from condor_hooks.why import lookup
 from tests.helpers.jobads import (
     DAY,
+    EVICTED,
     EXITED,
     FAILED,
     HELD,
@@ -80,6 +81,10 @@ def test_a_job_that_needs_repair_is_taken_only_with_all():
         (STRAYS, {}),
         (OWN_OOM, HELD | {"HoldReasonCode": 1, "HoldReason": "via condor_hold (by user alice)"}),
         (OWN_OOM, {"JobStatus": 3, "RemoveReason": "via condor_rm (by user alice)"}),
+        (EVICTED, HELD | {"HoldReasonCode": 1, "HoldReason": "too much memory (by user alice)"}),
+        (EVICTED, HELD | {"HoldReasonCode": 1, "HoldReason": "too much memory (by user root)"}),
+        (EVICTED, {"JobStatus": 3, "RemoveReason": "too much disk (by user alice@node1)"}),
+        (EVICTED, {"JobStatus": 3, "RemoveReason": "too much disk (by user root)"}),
         (OWN_OOM, HELD | {"DAGNodeName": "fit"}),
         (FAILED, {"JobSubmitFile": ".command.condor"}),
         (FAILED, {"JobUniverse": 7, "Cmd": "/usr/bin/condor_dagman"}),

@@ -1,0 +1,34 @@
+"""`why` on jobs that use one of condor_submit's less common features, or are stopped by hand."""
+
+import time
+
+import pytest
+
+from condor_hooks.why.advisor import advice_for
+from condor_hooks.why.explanation import Explanation
+from condor_hooks.why.fixes import fix_for
+from tests.helpers.jobads import EVICTED, FAILED, HELD, STRAYS, job
+
+
+def about(*endings, **attributes):
+    return Explanation(job(*endings, **attributes))
+
+
+def held(code, reason, *endings):
+    return about(*endings, **HELD | {"HoldReasonCode": code, "HoldReason": reason})
+
+
+@pytest.mark.parametrize(
+    ("user", "headline", "command"),
+    [
+        ("alice", "was held on request", "condor_release 12.0"),
+        (
+            "root",
+            "was held for memory",
+            "condor_qedit 12.0 RequestMemory 2048 && condor_release 12.0",
+        ),
+    ],
+)
+def test_only_a_sites_reason_for_condor_hold_is_read(user, headline, command):
+    stopped = held(1, f"uses too much memory (by user {user})", EVICTED)
+    assert (stopped.headline, fix_for(stopped).command) == (headline, command)
