@@ -134,6 +134,8 @@ class EndedRun:
     def symptoms(self) -> list[NodeSymptom]:
         """Applies to a run that ended in trouble."""
         exit_class, ending = self.kind.exit_class, self.ending
+        if exit_class == ExitClass.STRAY_PROCESSES and ending.has_failed:
+            exit_class = ExitClass.EXITED
         found = []
         if exit_class in _SYMPTOMS_OF_CLASSES:
             found.append(_SYMPTOMS_OF_CLASSES[exit_class])

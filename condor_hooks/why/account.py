@@ -8,7 +8,7 @@ import time
 from condor_hooks.display.wording import counted, duration, local_time
 from condor_hooks.protocol import attributes
 from condor_hooks.reading import hold_reasons
-from condor_hooks.reading.runs import Standing
+from condor_hooks.reading.runs import ENDED_BY_ITSELF, Standing
 from condor_hooks.verdict.words import ExitClass
 from condor_hooks.why import record, savedwork
 from condor_hooks.why.explanation import CLASS_HEADLINES, FAILURES, Explanation
@@ -90,7 +90,7 @@ def _reason(about: Explanation) -> str:
 def _judged(about: Explanation) -> list[str]:
     job = about.job
     told = [_reason(about)]
-    if about.exit_class == ExitClass.EXITED and not about.cause:
+    if about.exit_class in ENDED_BY_ITSELF and not about.cause:
         told += record.about_the_exit(about.ending)
         if about.ending.signal_behind_a_shell == signal.SIGKILL and about.oom_kills == 0:
             told[-1] += " It was not for memory."

@@ -10,7 +10,7 @@ from condor_hooks.reading import expressions, hold_reasons
 from condor_hooks.reading.holdkinds import HoldKind
 from condor_hooks.reading.holds import Hold
 from condor_hooks.reading.jobad import Status
-from condor_hooks.reading.runs import Standing
+from condor_hooks.reading.runs import ENDED_BY_ITSELF, Standing
 from condor_hooks.verdict.advice import ADVICE, Advice, Change, Remedy, memory_change
 from condor_hooks.verdict.causes import CAUSES
 from condor_hooks.verdict.conditions import IDLE, STALLED, STARVED
@@ -223,6 +223,8 @@ def _exited(about: Explanation) -> Advice:
     remarks, enough = sizing.misfits(about), about.memory.suggested_mb or 0
     if about.advice.step is NextStep.MORE_MEMORY and enough > (about.requested_mb or 0):
         remarks.insert(0, f"Jobs like it may run faster with `request_memory = {enough}`.")
+    if about.exit_class == ExitClass.STRAY_PROCESSES:
+        remarks.insert(0, ADVICE[NextStep.END_CHILDREN].text)
     return Advice(Remedy.NONE, " ".join(remarks) or "Nothing.")
 
 
@@ -287,8 +289,9 @@ _BY_HOLD: dict[HoldKind, Callable[[Explanation, Hold], Advice]] = {
 
 def _as_the_verdict_says(about: Explanation) -> Advice:
     step = about.advice.step
-    is_stepless = step in (NextStep.NONE, NextStep.MORE_CPUS)
-    if about.exit_class == ExitClass.EXITED and (
+    # Crowded cores and leftover processes do not explain a failure.
+    is_stepless = step in (NextStep.NONE, NextStep.MORE_CPUS, NextStep.END_CHILDREN)
+    if about.exit_class in ENDED_BY_ITSELF and (
         is_stepless or about.exit_code == 0 or about.has_succeeded
     ):
         return _exited(about)
@@ -303,7 +306,7 @@ def _held(about: Explanation, hold: Hold) -> Advice:
     lacks_an_output = holdwords.lacks_an_output(hold.reading)
     is_by_a_policy = hold.by_code in (HoldKind.JOB_POLICY, HoldKind.SITE_POLICY)
     can_follow_a_failure = lacks_an_output or is_by_a_policy
-    has_a_telling_verdict = about.exit_class not in (ExitClass.EXITED, ExitClass.EVICTED, None)
+    has_a_telling_verdict = about.exit_class not in (*ENDED_BY_ITSELF, ExitClass.EVICTED, None)
     if has_a_telling_verdict and (can_follow_a_failure or hold.kind == HoldKind.REQUESTED):
         return _as_the_verdict_says(about)
     has_a_hint = about.stderr and about.stderr.hint

@@ -76,6 +76,8 @@ _BEFORE_THE_PROGRAM = (HoldKind.INPUT, HoldKind.START)
 _VAGUE_STOPS = (*POLICIES, HoldKind.REQUESTED, HoldKind.OTHER)
 # With these, a verdict says no more than HTCondor's own record does.
 _UNTELLING_CLASSES = (None, ExitClass.EVICTED, ExitClass.UNKNOWN)
+# With these, the exit code tells whether the job has done its work.
+_PLAIN_CLASSES = (None, *runs.ENDED_BY_ITSELF)
 FAILURES = (
     ExitClass.OUT_OF_MEMORY,
     ExitClass.NODE_OUT_OF_MEMORY,
@@ -222,7 +224,7 @@ class Explanation:
     @property
     def lost_a_process_at_its_memory_limit(self) -> bool:
         """Tells whether stderr has the traces of a kill, and the figures point to memory."""
-        is_possible = self.oom_kills != 0 and self.exit_class in (None, ExitClass.EXITED)
+        is_possible = self.oom_kills != 0 and self.exit_class in _PLAIN_CLASSES
         if not (is_possible and self.ending.has_failed and self.use.memory_mb.is_at_its_limit):
             return False
         return bool(self.stderr and self.stderr.hint and self.stderr.hint.can_follow_a_kill)
@@ -284,7 +286,7 @@ class Explanation:
         """A class such as OutOfMemory says better why the job is to run again."""
         if self.job.has_left or self.job.is_held:
             return False
-        is_unexplained = self.exit_class in (*_UNTELLING_CLASSES, ExitClass.EXITED)
+        is_unexplained = self.exit_class in (*_UNTELLING_CLASSES, *runs.ENDED_BY_ITSELF)
         is_unexplained &= not (self.conditions or self.lost or self.ending.has_failed)
         return is_unexplained and bool(self.runs.needless_starts or self.eviction_limit_s)
 
@@ -337,7 +339,7 @@ class Explanation:
 
     @property
     def has_succeeded(self) -> bool:
-        is_clean = self.exit_class in (ExitClass.EXITED, None) and not self.lost
+        is_clean = self.exit_class in _PLAIN_CLASSES and not self.lost
         return self.ending.outcome == Outcome.SUCCEEDED and is_clean
 
     @property
@@ -455,8 +457,9 @@ class Explanation:
         code = self.exit_code
         if exit_class == ExitClass.EXTERNAL_KILL and code is not None:
             return f"had a process killed from outside, and exited with code {code}"
-        if exit_class != ExitClass.EXITED or code is None:
+        if exit_class not in runs.ENDED_BY_ITSELF or code is None:
             return CLASS_HEADLINES[exit_class]
+        strays = ", and left processes running" * (exit_class == ExitClass.STRAY_PROCESSES)
         if self.ending.has_failed:
-            return record.exit_clause(self.ending)
-        return "exited with code 0, but lost a process" if self.lost else "succeeded"
+            return record.exit_clause(self.ending) + strays
+        return "exited with code 0, but lost a process" if self.lost else f"succeeded{strays}"

@@ -32,3 +32,16 @@ def held(code, reason, *endings):
 def test_only_a_sites_reason_for_condor_hold_is_read(user, headline, command):
     stopped = held(1, f"uses too much memory (by user {user})", EVICTED)
     assert (stopped.headline, fix_for(stopped).command) == (headline, command)
+
+
+def test_leftover_processes_hide_no_failure(tmp_path):
+    (tmp_path / "job.err").write_text("KeyError: 'mass'\n")
+    failed = about(STRAYS | {"ExitCode": 3}, Iwd=str(tmp_path))
+    assert failed.headline == "failed with exit code 3, and left processes running"
+    assert advice_for(failed).text == "Repair the cause of its KeyError."
+
+
+def test_leftover_processes_hide_no_success():
+    done = about(STRAYS)
+    assert (done.has_succeeded, done.headline) == (True, "succeeded, and left processes running")
+    assert advice_for(done).text.startswith("End the job's script with `wait`")
