@@ -24,6 +24,7 @@ ATTRIBUTES = (
     "RemoteHost", "LastRemoteHost", "JobCurrentStartDate", "JobCurrentStartExecutingDate",
     "CompletionDate", "LastVacateTime", "EnteredCurrentStatus", "CondorHooksTrial",
     "NumJobStarts", "NumShadowExceptions", "NumVacatesByReason", "NumHoldsByReason",
+    "DeferralTime",
     attributes.CLASS, attributes.RUN, attributes.SUPERVISED_RUN, attributes.GUARDED_RUN,
     attributes.HISTORY, attributes.EARLIER_STARTS, attributes.EARLIER_VACATES,
     *(name for names in attributes.OF_CONDITIONS.values() for name in names),

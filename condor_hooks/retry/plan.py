@@ -20,12 +20,11 @@ from condor_hooks.verdict.advice import NEEDS_NO_REPAIR, Advice, Change, Remedy
 from condor_hooks.why.advisor import advice_for
 from condor_hooks.why.commands import workflow_tool
 from condor_hooks.why.explanation import Explanation
-from condor_hooks.why.fixes import is_for_retry
+from condor_hooks.why.fixes import is_for_retry, why_its_ad_will_not_do
 from condor_hooks.why.groups import group_alike
 from condor_hooks.why.lookup import RETRY_OF, first_id
 
 _SUBMITTED_ON_HOLD = 15
-_VANILLA_SCHEDULER_JAVA_AND_LOCAL = (5, 7, 10, 12)
 _SEARCHED_BYTES = 1 << 18
 _READS_ITS_AD = re.compile(rb"_CONDOR_JOB_AD|\.job\.ad|get_job_attr")
 
@@ -65,7 +64,9 @@ def _whose_matter(about: Explanation) -> str:
         return f"It is for {tool} to run it again."
     if dag := job.integer("DAGManJobId"):
         return f"It is a node of a DAG, and `condor-hooks why {dag}` tells how to resume that."
-    return "Someone stopped it on purpose." * about.was_stopped_on_purpose
+    if about.was_stopped_on_purpose:
+        return "Someone stopped it on purpose."
+    return why_its_ad_will_not_do(job)
 
 
 def _reads_its_number(ad: WholeAd) -> bool:
@@ -77,15 +78,8 @@ def _reads_its_number(ad: WholeAd) -> bool:
     return b"procid" in text.lower() and bool(_READS_ITS_AD.search(text))
 
 
-# A job of these kinds would not do the same work if it were queued again from its ad.
+# Beyond the kinds that `why` knows of, these jobs cannot be queued again from their ads either.
 _OBSTACLES: Sequence[tuple[Callable[[WholeAd], bool], str]] = (
-    (lambda ad: "SUBMIT_Iwd" in ad, "Its input was spooled, and goes with the job."),
-    (lambda ad: ad.flag("InteractiveJob"), "It was interactive."),
-    (lambda ad: "DeferralTime" in ad, "It was to start at a set time."),
-    (
-        lambda ad: ad.integer("JobUniverse") not in _VANILLA_SCHEDULER_JAVA_AND_LOCAL,
-        "A job of its universe cannot be queued again from its ad.",
-    ),
     (lambda ad: not os.path.isdir(ad.text("Iwd")), "Its folder is not on this machine."),
     (_reads_its_number, "It seems to read ProcId from its ad, and a new job would have another."),
 )

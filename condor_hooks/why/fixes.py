@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from condor_hooks.display.wording import duration
 from condor_hooks.reading.holdkinds import HoldKind
-from condor_hooks.reading.jobad import Status
+from condor_hooks.reading.jobad import JobAd, Status
 from condor_hooks.verdict.advice import NEEDS_NO_REPAIR, Advice, Change, Remedy
 from condor_hooks.why.advisor import advice_for
 from condor_hooks.why.commands import Commands, Fix, workflow_tool
@@ -15,6 +15,17 @@ from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.stderr import job_file
 
 _SECONDS = {"s": 1, "min": 60}
+_VANILLA_SCHEDULER_JAVA_AND_LOCAL = (5, 7, 10, 12, None)  # An event log gives no universe.
+# A job of these kinds would not do the same work if it were queued again from its ad.
+_OBSTACLES: Sequence[tuple[Callable[[JobAd], bool], str]] = (
+    (lambda job: "SUBMIT_Iwd" in job, "Its input was spooled, and goes with the job."),
+    (lambda job: job.flag("InteractiveJob"), "It was interactive."),
+    (lambda job: "DeferralTime" in job, "It was to start at a set time."),
+    (
+        lambda job: job.integer("JobUniverse") not in _VANILLA_SCHEDULER_JAVA_AND_LOCAL,
+        "A job of its universe cannot be queued again from its ad.",
+    ),
+)
 
 
 def asking(change: Change) -> str:
@@ -22,6 +33,11 @@ def asking(change: Change) -> str:
         return f"Allow it {duration(change.value * _SECONDS[change.unit])}"
     amount = f"{change.value:,} KB of disk" if change.unit == "KB" else None
     return f"Ask for {amount or f'{change.value} {change.unit}'}"
+
+
+def why_its_ad_will_not_do(job: JobAd) -> str:
+    """Gives "" if `retry` can queue the job again from its ad, or need not."""
+    return next((reason for applies, reason in _OBSTACLES if job.has_left and applies(job)), "")
 
 
 def is_for_retry(about: Explanation) -> bool:
@@ -32,6 +48,8 @@ def is_for_retry(about: Explanation) -> bool:
     """
     job = about.job
     if about.was_stopped_on_purpose or workflow_tool(job) or "DAGNodeName" in job:
+        return False
+    if why_its_ad_will_not_do(job):
         return False
     is_carried = about.hold and about.hold.is_ours and about.hold.by_code == HoldKind.JOB_POLICY
     return job.has_left or (job.is_held and bool(is_carried or not job.origin))

@@ -31,7 +31,7 @@ _TROUBLED_IN_THE_QUEUE = (
     f"JobStatus == 5 || {IS_IN_TROUBLE}"
     f" || NumJobStarts >= {MANY_STARTS} || NumShadowExceptions >= {MANY_STARTS}"
 )
-_TROUBLED_IN_THE_HISTORY = (
+_TROUBLED_AT_ITS_END = (
     f"JobStatus == 3 || ExitCode =!= 0 || ExitBySignal =?= true || {attributes.LOST_COUNT} > 0"
     f' || ({attributes.CLASS} ?: "Exited") != "Exited"'
 )
@@ -181,10 +181,11 @@ def troubled(schedd: Schedd, user: str, since: int) -> list[Explanation]:
     """Gives a user's held and stalled jobs, and those that have failed lately and have
     not been mended by a retry."""
     mine = owned_by(user)
-    ads = list(schedd.queue(f"{mine} && ({_TROUBLED_IN_THE_QUEUE} || {_IS_A_RETRY})", ATTRIBUTES))
-    lately = f"{mine} && EnteredCurrentStatus >= {since}"
-    failed = f"{lately} && ({_TROUBLED_IN_THE_HISTORY} || {_IS_A_RETRY})"
-    ads += schedd.recent_history(failed, ATTRIBUTES, since=since)
+    failed = f"EnteredCurrentStatus >= {since} && ({_TROUBLED_AT_ITS_END} || {_IS_A_RETRY})"
+    # A spooled job stays in the queue after its end, as does one with leave_in_queue.
+    queued = f"{_TROUBLED_IN_THE_QUEUE} || {_IS_A_RETRY} || (JobStatus == 4 && {failed})"
+    ads = list(schedd.queue(f"{mine} && ({queued})", ATTRIBUTES))
+    ads += schedd.recent_history(f"{mine} && {failed}", ATTRIBUTES, since=since)
     found = explained(ad for ad in ads if not ad.is_a_trial)
     return [about for about in found if about.needs_attention and not _was_dismissed(about)]
 

@@ -7,7 +7,7 @@ import pytest
 from condor_hooks.why.advisor import advice_for
 from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.fixes import fix_for
-from tests.helpers.jobads import EVICTED, FAILED, HELD, STRAYS, job
+from tests.helpers.jobads import EVICTED, FAILED, HELD, STRAYS, job, verdict
 
 
 def about(*endings, **attributes):
@@ -45,3 +45,14 @@ def test_leftover_processes_hide_no_success():
     done = about(STRAYS)
     assert (done.has_succeeded, done.headline) == (True, "succeeded, and left processes running")
     assert advice_for(done).text.startswith("End the job's script with `wait`")
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [{"SUBMIT_Iwd": "/home"}, {"JobUniverse": 11}, {"DeferralTime": 1}, {"InteractiveJob": True}],
+)
+def test_retry_is_not_named_for_a_job_that_it_would_leave(kind):
+    killed = verdict("ExternalKill", signal=9)
+    assert fix_for(about(killed)).command == "condor-hooks retry 12.0"
+    fix = fix_for(about(killed, **kind))
+    assert (fix.command, "Submit it again" in fix.advice) == (None, True)
