@@ -149,6 +149,8 @@ class Runs:
     def needless_starts(self) -> int:
         """Gives the number of starts that did not follow a checkpoint, or 0 if they are few."""
         job = self._job
+        if "DeferralTime" in job:  # A cron schedule starts its job again and again.
+            return 0
         counted = (job.integer("NumJobStarts") or 0, job.integer("NumShadowExceptions") or 0)
         starts = max(*counted, len(self.earlier) + 1)
         if starts >= MANY_STARTS:

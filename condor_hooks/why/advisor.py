@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from condor_hooks.display.wording import duration
+from condor_hooks.display.wording import duration, local_time
 from condor_hooks.protocol import attributes
 from condor_hooks.reading import expressions, hold_reasons
 from condor_hooks.reading.holdkinds import HoldKind
@@ -126,6 +126,9 @@ def _outlasts_its_site(limit_s: int) -> Advice:
 
 
 def _no_slot(about: Explanation) -> Advice:
+    if about.meets_no_requirements and (due := about.job.time("DeferralTime")):
+        told = f"It was to start at {local_time(due)}. Set a later DeferralTime with condor_qedit."
+        return Advice(Remedy.INSPECT, told)
     lower = " and ".join(
         f"`{name.lower().replace('request', 'request_')} = {most}`"
         for name, most in about.too_large.items()
@@ -248,7 +251,8 @@ def _running(about: Explanation) -> Advice:
 
 def _never_ran(about: Explanation) -> Advice:
     if about.job.status == Status.IDLE:
-        return Advice(Remedy.NONE, "It is waiting for a slot.")
+        awaited = "the time at which it is to start" if about.awaits_its_time else "a slot"
+        return Advice(Remedy.NONE, f"It is waiting for {awaited}.")
     return _stopped(about) if about.hold or about.job.status == Status.REMOVED else _NOTHING
 
 

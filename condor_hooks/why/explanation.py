@@ -344,6 +344,12 @@ class Explanation:
         return self.ending.outcome == Outcome.SUCCEEDED and is_clean
 
     @property
+    def awaits_its_time(self) -> bool:
+        """Until then, a job with a deferral_time or a cron schedule meets no slot's Requirements."""
+        due = self.job.time("DeferralTime")
+        return "DeferralTime" in self.job and (due is None or due > time.time())
+
+    @property
     def matches_no_slot(self) -> bool:
         return bool(self.too_large or self.meets_no_requirements)
 

@@ -86,7 +86,8 @@ def _worded(about: Explanation, advice: Advice, commands: Commands) -> Fix:
         words = ["condor-hooks", "why", job.id, *commands.schedd, job.origin]
         return Fix("Ask which node failed:", shlex.join(filter(None, words)))
     is_waiting = advice.remedy is Remedy.NONE and job.status == Status.IDLE
-    if about.meets_no_requirements or (is_waiting and not about.runs.started):
+    is_seeking = not (about.runs.started or about.awaits_its_time)
+    if about.meets_no_requirements or (is_waiting and is_seeking):
         words = ["condor_q", *commands.schedd, "-better-analyze", job.id]
         return Fix(f"{text} To see which slots it matches:", shlex.join(words))
     if advice.remedy is Remedy.RESTART:

@@ -40,7 +40,7 @@ def _requests(job: JobAd) -> dict[str, int]:
 
 def compare_with_slots(jobs: Iterable[Explanation], schedd: Schedd) -> None:
     """Sets `too_large` and `meets_no_requirements` of the jobs that are idle."""
-    idle = (about for about in jobs if about.job.status == Status.IDLE)
+    idle = (one for one in jobs if one.job.status == Status.IDLE and not one.awaits_its_time)
     seeking = (about for about in idle if about.job.integer("JobUniverse") in _UNIVERSES_WITH_SLOTS)
     kinds = grouped(seeking, lambda about: (about.job.cluster, about.job.integer("AutoClusterId")))
     for alike in list(kinds.values())[:_MOST_KINDS]:

@@ -5,9 +5,10 @@ import time
 import pytest
 
 from condor_hooks.why.advisor import advice_for
+from condor_hooks.why.commands import Fix
 from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.fixes import fix_for
-from tests.helpers.jobads import EVICTED, FAILED, HELD, STRAYS, job, verdict
+from tests.helpers.jobads import EVICTED, EXITED, HELD, STRAYS, job, verdict
 
 
 def about(*endings, **attributes):
@@ -56,3 +57,10 @@ def test_retry_is_not_named_for_a_job_that_it_would_leave(kind):
     assert fix_for(about(killed)).command == "condor-hooks retry 12.0"
     fix = fix_for(about(killed, **kind))
     assert (fix.command, "Submit it again" in fix.advice) == (None, True)
+
+
+def test_a_job_with_a_cron_schedule_waits_for_its_time_and_is_meant_to_start_often():
+    idle = {"JobStatus": 1, "DeferralTime": int(time.time()) + 3600}
+    new = about(**idle, JobCurrentStartDate=None)
+    assert fix_for(new) == Fix("It is waiting for the time at which it is to start.")
+    assert not about(EXITED, **idle, NumJobStarts=40).needs_attention
