@@ -163,6 +163,7 @@ _PROBLEMS = (
     ),
     (Problem.BROKEN_NODE, (HoldKind.NODE,), r""),
     (Problem.NO_FOLDER, (HoldKind.OUTPUT,), rf"writ\w+ to file.{{0,40}}(?:{_NOT_THERE})"),
+    (Problem.MISSING, (HoldKind.PATH,), rf"as standard input.{{0,40}}(?:{_NOT_THERE})"),
     (Problem.NO_FOLDER, (HoldKind.PATH,), rf"{_NOT_THERE}|initialize user log"),
     (Problem.UNREACHABLE_IMAGE, _STARTS, r"(?:unable to|cannot) access the \w+ image"),
     (Problem.NO_INTERPRETER, _STARTS, r"interpreter"),

@@ -32,6 +32,7 @@ class HoldKind(str, Enum):
     INPUT = "input transfer"
     OUTPUT = "output transfer"
     TRANSFER_SIZE = "transfer size limit"
+    CHECKPOINT = "checkpoint"
     PATH = "unusable file or folder"
     CONTAINER = "container"
     CREDENTIAL = "credential or account"
@@ -53,6 +54,7 @@ _CODES = {
     HoldKind.INPUT: (13,),
     HoldKind.OUTPUT: (12,),
     HoldKind.TRANSFER_SIZE: (32, 33),
+    HoldKind.CHECKPOINT: (36,),
     HoldKind.PATH: (7, 8, 9, 10, 14, 22),
     HoldKind.CONTAINER: (35, 45),
     HoldKind.CREDENTIAL: (4, 23, 49),

@@ -73,7 +73,7 @@ _FAULTS: dict[str | None, Fault] = {
     ExitClass.OUT_OF_MEMORY: Fault.JOB,
     ExitClass.NODE_OUT_OF_MEMORY: Fault.NODE,
 }
-_BEFORE_THE_PROGRAM = (HoldKind.INPUT, HoldKind.START)
+_BEFORE_THE_PROGRAM = (HoldKind.INPUT, HoldKind.PATH, HoldKind.START)
 _VAGUE_STOPS = (*POLICIES, HoldKind.REQUESTED, HoldKind.OTHER)
 # With these, a verdict says no more than HTCondor's own record does.
 _UNTELLING_CLASSES = (None, ExitClass.EVICTED, ExitClass.UNKNOWN)
@@ -301,7 +301,7 @@ class Explanation:
 
     @property
     def stderr(self) -> Stderr | None:
-        has_not_executed = self.is_held_for(*_BEFORE_THE_PROGRAM)
+        has_not_executed = self.is_held_for(*_BEFORE_THE_PROGRAM) or self.never_executed
         if self.has_succeeded or not self.runs.started or self.job.is_running or has_not_executed:
             return None
         return self._stderr_as_read

@@ -60,6 +60,11 @@ _BY_KIND = {
         "because its files are too large to transfer",
         "Make its files smaller, or ask the administrator for a higher limit.",
     ),
+    HoldKind.CHECKPOINT: _repair(
+        "because its checkpoint failed",
+        "Check that it writes each of its transfer_checkpoint_files, and then exits with its "
+        "checkpoint_exit_code.",
+    ),
     HoldKind.PATH: _repair(
         "because one of its files or folders cannot be used",
         "Create the file or folder that the hold names, or repair its mode.",

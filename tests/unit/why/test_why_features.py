@@ -64,3 +64,19 @@ def test_a_job_with_a_cron_schedule_waits_for_its_time_and_is_meant_to_start_oft
     new = about(**idle, JobCurrentStartDate=None)
     assert fix_for(new) == Fix("It is waiting for the time at which it is to start.")
     assert not about(EXITED, **idle, NumJobStarts=40).needs_attention
+
+
+def test_a_missing_stdin_is_no_missing_folder_and_an_older_stderr_is_not_this_runs(tmp_path):
+    reason = (
+        "Failed to open '/home/alice/in' as standard input: No such file or directory (errno 2)"
+    )
+    missing = held(8, f"Error from slot1@node1: {reason}")
+    assert advice_for(missing).text == "Put /home/alice/in in place."
+    (tmp_path / "job.err").write_text("KeyError: 'mass'\n")
+    missing.job.set(Iwd=str(tmp_path))
+    assert missing.stderr is None
+
+
+def test_a_failed_checkpoint_is_named():
+    failed = held(36, "Error from slot1@node1: Starter failed to upload checkpoint")
+    assert failed.headline == "was held because its checkpoint failed"
