@@ -13,6 +13,7 @@ from condor_hooks.reading.jobad import printable
 SIGNATURE = re.compile(r"\(condor_DAGMAN\)|Event: ULOG_\w+ for \w+ Node ", re.I)
 
 _KEPT_ERRORS = 3
+_FAILED_COLUMN = 6
 _EVENTS = {
     "SUBMIT": EventType.SUBMIT, "EXECUTE": EventType.EXECUTE, "JOB_EVICTED": EventType.EVICTED,
     "JOB_TERMINATED": EventType.TERMINATED, "SHADOW_EXCEPTION": EventType.SHADOW_EXCEPTION,
@@ -53,6 +54,7 @@ class DagmanLog:
         self.errors: deque[str] = deque(maxlen=_KEPT_ERRORS)
         self.exit_status: int | None = None
         self.done_and_total: tuple[int, int] | None = None
+        self.failed_count = 0  # by its latest table of the nodes' states
         self._listed = self._warning = ""
 
     def _take(self, line: re.Match[str]) -> None:
@@ -77,6 +79,7 @@ class DagmanLog:
         elif line["counts"]:
             counts = list(map(int, line["counts"].split()))
             self.done_and_total = counts[0], sum(counts)
+            self.failed_count = counts[_FAILED_COLUMN]
         elif line["start"]:
             self._begin()
         elif line["status"]:

@@ -147,6 +147,8 @@ class Dag:
             first = self.failed[0]
             verb = "is waiting" if first.is_held else "failed"
             return f"{verb} at node {first.name}, which {first.headline}"
+        if self.is_running and (count := self.files.log.failed_count):
+            return f"is still running, but {counted(count, 'node')} failed before having a job"
         if self.is_running:
             return "is still running, and no node has failed"
         if self.errors:
@@ -166,7 +168,8 @@ class Dag:
         if log.done_and_total and (log.exit_status is not None or not total):
             done, total = log.done_and_total
         of_all = f" of {total:,}" if total else ""
-        told = [f"Done: {done:,}{of_all}. Failed or held: {len(self.failed):,}."]
+        failed = max(len(self.failed), log.failed_count * self.is_running)
+        told = [f"Done: {done:,}{of_all}. Failed or held: {failed:,}."]
         told += [f"DAGMan wrote: {error}" for error in self.errors]
         if not self.failed:
             return told

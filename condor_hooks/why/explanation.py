@@ -345,7 +345,7 @@ class Explanation:
 
     @property
     def awaits_its_time(self) -> bool:
-        """Until then, a job with a deferral_time or a cron schedule meets no slot's Requirements."""
+        """Until then, no slot matches a job with a deferral_time or a cron schedule."""
         due = self.job.time("DeferralTime")
         return "DeferralTime" in self.job and (due is None or due > time.time())
 

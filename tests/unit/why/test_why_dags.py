@@ -99,3 +99,9 @@ def test_a_hold_and_a_failed_script_are_known_from_dagmans_log_alone(tmp_path):
 def test_an_earlier_attempts_rescue_file_does_not_spoil_a_success(tmp_path):
     path = dag(tmp_path, "JOB fit a.sub NOOP\n", rescue="fit", log=[exiting(0)])
     assert answer("why", path)["dag"]["headline"] == "succeeded"
+
+
+def test_a_running_dag_whose_pre_script_has_failed_says_so(tmp_path):
+    log = ["   0       0        1       0       0          0        1       0"]
+    path = dag(tmp_path, "JOB a a.sub\nJOB b a.sub\n", submitted("b", "1.000"), log=log)
+    assert "is still running, but 1 node failed before having a job" in printed("why", path)

@@ -8,7 +8,7 @@ from condor_hooks.why.advisor import advice_for
 from condor_hooks.why.commands import Fix
 from condor_hooks.why.explanation import Explanation
 from condor_hooks.why.fixes import fix_for
-from tests.helpers.jobads import EVICTED, EXITED, HELD, STRAYS, job, verdict
+from tests.helpers.jobads import DAY, EVICTED, EXITED, HELD, MIDNIGHT, STRAYS, job, verdict
 
 
 def about(*endings, **attributes):
@@ -63,7 +63,8 @@ def test_a_job_with_a_cron_schedule_waits_for_its_time_and_is_meant_to_start_oft
     idle = {"JobStatus": 1, "DeferralTime": int(time.time()) + 3600}
     new = about(**idle, JobCurrentStartDate=None)
     assert fix_for(new) == Fix("It is waiting for the time at which it is to start.")
-    assert not about(EXITED, **idle, NumJobStarts=40).needs_attention
+    often = about(EXITED, **idle, NumJobStarts=40, JobCurrentStartTransferOutputDate=MIDNIGHT + DAY)
+    assert (often.headline, often.needs_attention) == ("succeeded", False)
 
 
 def test_a_missing_stdin_is_no_missing_folder_and_an_older_stderr_is_not_this_runs(tmp_path):
