@@ -36,6 +36,7 @@ from condor_hooks.protocol.settings import Settings
 
 TIMEOUT_S = 100  # with the other checks and the clean-up, two minutes
 _POLL_S = 2
+_LEAVING_S = 15
 _ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 # The jobs stay in the queue for us to read, and leave by themselves if we are killed.
 # `why` and `report` pass over a job that has CondorHooksTrial.
@@ -201,6 +202,12 @@ class _Batch:
         # It fails if there are none. Any that it misses leave the queue by their own policy.
         with suppress(UserError, subprocess.TimeoutExpired):
             self._run("condor_rm", *self._ours)
+            # A shadow that is still receiving a job's files would make the folder again.
+            deadline = time.monotonic() + _LEAVING_S
+            while (
+                self._run("condor_q", *self._ours, "-af", "ProcId") and time.monotonic() < deadline
+            ):
+                time.sleep(_POLL_S)
 
 
 @contextmanager

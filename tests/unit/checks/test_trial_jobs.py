@@ -69,11 +69,13 @@ def test_a_job_that_is_held_while_its_input_is_spooled_has_not_ended():
 @pytest.fixture
 def schedd(monkeypatch):
     """One that carries jobs. `look` stands in for condor_q."""
-    made = SimpleNamespace(tools=[])
+    made = SimpleNamespace(tools=[], leaving=[])
 
     def run(batch, tool, *_):
         made.tools.append(tool)
         made.description = (batch._folder / "submit").read_text()
+        if "condor_rm" in made.tools:
+            return made.leaving.pop() if made.leaving and tool == "condor_q" else ""
         return json.dumps(made.look()) if tool == "condor_q" else ""
 
     account = SimpleNamespace(pw_uid=os.getuid(), pw_name="alice")
@@ -102,11 +104,18 @@ def test_the_carried_job_is_marked_as_a_trial_judged_and_removed(schedd, queue, 
     (found,) = schedd.check()
     assert found.status.name == status and phrase in found.text
     assert "+CondorHooksTrial" in schedd.description
-    assert schedd.tools == ["condor_submit", "condor_q", "condor_rm"]
+    assert schedd.tools == ["condor_submit", "condor_q", "condor_rm", "condor_q"]
 
 
 def test_the_carried_job_is_removed_when_the_check_is_ended(schedd):
     schedd.look = lambda: signal.getsignal(signal.SIGTERM)(signal.SIGTERM, None)
     with pytest.raises(KeyboardInterrupt):
         schedd.check()
-    assert schedd.tools[-1] == "condor_rm"
+    assert schedd.tools[-2:] == ["condor_rm", "condor_q"]
+
+
+def test_the_folder_is_kept_until_the_jobs_have_left(schedd, monkeypatch):
+    monkeypatch.setattr(trialjobs, "_POLL_S", 0)
+    schedd.look, schedd.leaving = lambda: [CARRIED], ["0\n", "0\n"]
+    schedd.check()
+    assert schedd.tools[-4:] == ["condor_rm", "condor_q", "condor_q", "condor_q"]
