@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Callable
 
@@ -250,6 +251,9 @@ def submit(folder: Path | None, dry_run: bool, undo: bool, as_json: bool, exit_c
     if undo:
         for file in reversed(files):
             outcome.remove(file.path)
+        if not dry_run:
+            with suppress(OSError):  # Something else lies beside our print formats.
+                files[0].path.parent.rmdir()
     else:
         outcome.store(carrier)
         outcome.write(files)

@@ -73,6 +73,7 @@ def test_dry_run_write_repeat_and_undo(configure, tmp_path, role):
     removed = json.loads(configure(*role, "--undo", "--json").out)["removed"]
     assert sorted(removed + launchers) == sorted(planned)
     assert sorted(map(str, snapshot(tmp_path))) == sorted(launchers)
+    assert all(any(path.iterdir()) for path in tmp_path.rglob("*") if path.is_dir())
     assert "Nothing to change" in configure(*role, "--undo").out
 
 
