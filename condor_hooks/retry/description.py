@@ -95,6 +95,9 @@ def describe(jobs: Sequence[Mapping[str, str]]) -> str:
     names = {name.lower(): name for job in (_DERIVED, *jobs) for name in job}
     ads = [{name.lower(): value for name, value in job.items()} for job in jobs]
     lines = [*_STAND_INS, "hold = true"]
+    if proxy := ads[0].get("x509userproxy", "").strip('"'):
+        # Only with this line does condor_submit refuse a proxy that has expired since.
+        lines.append(f"x509userproxy = {_MACRO.sub('$(DOLLAR)', proxy)}")
     for key, name in names.items():
         values = [_MACRO.sub("$(DOLLAR)", ad.get(key, "undefined")) for ad in ads]
         if len(set(values)) == 1:

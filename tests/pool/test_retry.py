@@ -202,3 +202,43 @@ def test_a_job_is_queued_again_as_it_was_even_after_an_interruption(pool):
         }
     assert here.sh("stat -c '%i %z' shared.err") == shared
     assert here.sh(f"condor_q {meant} -af JobStatus; condor_rm {meant}").startswith("5\n")
+
+
+WITH_A_PROXY = """executable = /bin/false
+x509userproxy = proxy
+request_memory = 64
+log = log
+queue
+"""
+
+
+def _make_proxy(here, last_day):
+    here.sh(
+        "openssl req -x509 -quiet -newkey rsa:2048 -nodes -subj /CN=erin -keyout key -out cert "
+        f"-not_before 20200101000000Z -not_after {last_day}000000Z\n"
+        "cat cert key >proxy; chmod 600 proxy"
+    )
+
+
+@on("nested")
+def test_a_job_is_not_queued_again_with_a_proxy_that_has_expired(pool):
+    here = Folder(pool, "erin")
+    here.write("job.sub", WITH_A_PROXY)
+    _make_proxy(here, "20370101")
+    cluster = here.submit("condor_submit job.sub")
+    here.whole_ad(f"{cluster}.0")
+    _make_proxy(here, "20210101")
+    refused = here.run(f"condor-hooks retry --all --yes {cluster}")
+    assert refused.returncode == 1 and "expired" in refused.stderr, refused.stderr
+    _make_proxy(here, "20370101")
+    new_id = here.retry(f"--all --yes {cluster}")[f"{cluster}.0"]["new_id"]
+    assert WholeAd(here.whole_ad(new_id)).text("x509userproxysubject") == "/CN=erin"
+
+
+@on("nested")
+def test_a_failed_job_that_stays_in_the_queue_is_found(pool):
+    job = pool.submit("exit 3", user="dave", extra="leave_in_queue = JobStatus == 4")
+    job.settled()
+    found = json.loads(pool.sh("condor-hooks why --json", "dave"))["jobs"]
+    job.command("condor_rm")
+    assert {one["id"]: one["exit_code"] for one in found}[job.id] == 3
