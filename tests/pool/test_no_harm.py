@@ -6,6 +6,7 @@ from tests.guest.machine import wait_for
 from tests.guest.pool import EXECUTED, FIRST_UPDATE, STARTD_ADDRESS
 from tests.pool import expect
 from tests.pool.sites import CONTROL, DEFAULTS, alone, on, thorough
+from tests.pool.test_races import schedd_away
 
 
 @on(DEFAULTS, CONTROL)
@@ -36,20 +37,32 @@ def test_a_job_that_ends_while_its_shadow_is_away_runs_once(pool):
     job = pool.submit("await_sampling; echo >$CASE/ready; await go; echo fine; echo result >made")
     job.wait_for_file("ready")
     job.wait_for_event(FIRST_UPDATE)
-    pool.sh(
-        "kill -STOP $(pgrep -x condor_master); kill -9 $(pgrep -x 'condor_schedd|condor_shadow')"
-    )
-    try:
+    with schedd_away(pool):
         job.touch("go")
         job.wait(lambda: "Process exited" in job.starter_log(), "its end")
         # An exit hook has the starter leave within this time.
         away_until = time.monotonic() + 25
         job.wait(lambda: time.monotonic() > away_until, "the outage to end")
-    finally:
-        pool.sh("kill -CONT $(pgrep -x condor_master)")
     ad = job.finished()
     assert (job.runs, job.file("out"), job.file("made")) == (1, "fine\n", "result\n")
     expect.verdict(ad, "Exited")
+
+
+@on(DEFAULTS, CONTROL)
+@alone
+@thorough
+def test_a_vacate_between_an_exit_and_the_shadows_return_costs_the_output_without_us_too(pool):
+    """The starter then skips the transfer, as for an eviction, and yet reports the exit."""
+    job = pool.submit("echo >$CASE/ready; await go; echo result >made")
+    job.wait_for_file("ready")
+    job.wait_for_event(FIRST_UPDATE)
+    with schedd_away(pool):
+        job.touch("go")
+        job.wait(lambda: "Process exited" in job.starter_log(), "its end")
+        pool.sh(f"condor_vacate -addr {STARTD_ADDRESS}")
+        job.wait(lambda: "ShutdownGraceful" in job.starter_log(), "the vacate")
+    expect.exit_code(job.finished(), 0)
+    assert (job.runs, job.file("made")) == (1, None)
 
 
 # A site with quick updates will not do: there HTCondor's own next one would block the starter.

@@ -49,12 +49,22 @@ def test_a_vacate_just_after_an_oom_ends_in_a_hold(pool):
 
 
 @contextlib.contextmanager
-def service_down(pool):
-    pool.sh("pkill -STOP -x condor_master; pkill -9 -x condor-hooks-d")
+def _killed_and_not_restarted(pool, names):
+    pool.sh(f"pkill -STOP -x condor_master; pkill -9 -x '{names}'")
     try:
         yield
     finally:
         pool.sh("pkill -CONT -x condor_master")
+
+
+def schedd_away(pool):
+    return _killed_and_not_restarted(pool, "condor_schedd|condor_shadow")
+
+
+@contextlib.contextmanager
+def service_down(pool):
+    with _killed_and_not_restarted(pool, "condor-hooks-d"):
+        yield
     pool.wait_for_machine("CondorHooksServiceUp", True)
 
 

@@ -8,7 +8,7 @@ from tests.guest.machine import wait_for
 from tests.guest.pool import EVICTED, EXECUTED, FIRST_UPDATE, HELD, SHADOW_EXCEPTION, SUSPENDED
 from tests.pool import expect
 from tests.pool.sites import CONTROL, DEFAULTS, alone, on, thorough
-from tests.pool.test_races import service_down
+from tests.pool.test_races import schedd_away, service_down
 
 SAVES_AT_EVICTION = "when_to_transfer_output = ON_EXIT_OR_EVICT\n"
 # Its tests run alone. The dedicated scheduler can hand a broken claim to another parallel job, and
@@ -160,16 +160,11 @@ def test_without_immediate_updates_the_hold_needs_no_periodic_one_and_keeps_the_
 def test_an_oom_while_the_schedd_is_away_is_held_once_it_is_back(pool):
     job = _started(pool, OOM_ON_CUE)
     job.wait_for_event(FIRST_UPDATE)
-    pool.sh(
-        "kill -STOP $(pgrep -x condor_master); kill -9 $(pgrep -x 'condor_schedd|condor_shadow')"
-    )
-    try:
+    with schedd_away(pool):
         job.touch("go")
         job.wait(lambda: "job.sh" not in job.pids(), "its OOM")
         away_until = time.monotonic() + 15  # in which the hold would have come, and been lost
         job.wait(lambda: time.monotonic() > away_until, "the outage to end")
-    finally:
-        pool.sh("kill -CONT $(pgrep -x condor_master)")
     ad = job.held()  # A schedd that could not be asked for its recipes gets the starter's hold.
     assert ad["HoldReasonCode"] in (21 if pool.site.execute is not None else 3, 34)
     assert (ad["HoldReasonSubCode"], job.runs) == (102, 1)
