@@ -79,17 +79,25 @@ class Chirp:
             raise ChirpError(f"no answer on the starter's chirp port: {error}") from None
         return ads.Ad("\n".join(rows))
 
+    def allows_immediate_updates(self) -> bool:
+        """Even if the shadow is away just now."""
+        return self._shadow_answers() is not None
+
     def shadow_is_away(self) -> bool:
         """False also where that cannot be known, as without WantRemoteUpdates."""
+        return self._shadow_answers() is False
+
+    def _shadow_answers(self) -> bool | None:
+        """None if the starter will not ask it."""
         try:
             with self._connect() as connection:
                 asked = [f"cookie {self._address[2]}", "get_job_attr ProcId"]
                 reply = _converse(connection, asked)[1]
         except socket.timeout:
-            return True  # The starter is waiting for it.
+            return False  # The starter is waiting for it.
         except (OSError, OverflowError, ChirpError):
-            return False
-        return reply.startswith(b"-") and reply not in _REFUSALS
+            return None
+        return None if reply in _REFUSALS else not reply.startswith(b"-")
 
     def write_file(self, path: str, chunks: Iterable[bytes]) -> None:
         """Replace a file on the submit node, from the job's Iwd. Needs WantIOProxy."""

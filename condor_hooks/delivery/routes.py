@@ -93,6 +93,8 @@ BY_STARTER = (
         (Effect.SEND_ALL, Effect.FILL_SLOT, Effect.WITHHOLD_OUTPUT, Effect.DIE_BY_SIGKILL)),
 )
 
+_FOR_POLICY = (Effect.SEND_ACTION, Effect.SEND_ESSENTIALS, Effect.PROBE_SHADOW)
+
 BY_EXIT = (
     Row(State.BY_EXIT, Event.ENTERED, State.AWAITING_OTHER_NODE, (Effect.TELL_SERVICE,),
         only_if=Situation.must_await_other_node),
@@ -109,9 +111,16 @@ BY_EXIT = (
     # The shadow evaluates a carried job's policy, which acts only on a verdict that it has.
     Row(State.AWAITING_SHADOW, Event.ENTERED, effects=(Effect.PROBE_SHADOW,)),
     Row(State.AWAITING_SHADOW, Event.TICK, effects=(Effect.PROBE_SHADOW,)),
-    Row(State.AWAITING_SHADOW, Event.SHADOW_ANSWERS, State.DONE, _PUBLISH_NOW),
+    Row(State.AWAITING_SHADOW, Event.SHADOW_ANSWERS, State.CONFIRMING, _PUBLISH),
     Row(State.AWAITING_SHADOW, Event.STOP_SIGNAL, State.DONE, _PUBLISH_NOW),
     Row(State.AWAITING_SHADOW, Event.DEADLINE, State.DONE, _PUBLISH_NOW),
+
+    # That shadow can die at any moment, and its successor knows only what has reached the queue.
+    Row(State.CONFIRMING, Event.ENTERED, effects=_FOR_POLICY),
+    Row(State.CONFIRMING, Event.TICK, effects=(Effect.SEND_DELAYED, *_FOR_POLICY)),
+    Row(State.CONFIRMING, Event.SHADOW_ANSWERS, State.DONE),
+    Row(State.CONFIRMING, Event.STOP_SIGNAL, State.DONE),
+    Row(State.CONFIRMING, Event.DEADLINE, State.DONE),
 
     Row(State.AWAITING_OTHER_NODE, Event.STOP_SIGNAL, State.DONE),
     Row(State.AWAITING_OTHER_NODE, Event.DEADLINE, State.DONE),
@@ -121,6 +130,7 @@ BY_EXIT = (
 _ONLY_IF: dict[Effect, Callable[[Situation], bool]] = {
     Effect.LOG_EVENT: lambda s: s.can.has_immediate_updates,
     Effect.SEND_ESSENTIALS: lambda s: s.can.has_immediate_updates,
+    Effect.SEND_ACTION: lambda s: s.can.has_immediate_updates,
     Effect.SEND_ALL: lambda s: s.can.has_immediate_updates,
     Effect.TELL_SERVICE: lambda s: s.can.has_service,
     Effect.HOLD_AT_EXIT: Situation.schedd_may_hold,
@@ -151,6 +161,7 @@ def deadline_s(state: State, situation: Situation) -> float:
         State.BY_STARTER: can.lease_s,
         State.WITHDRAWN: can.lease_s,
         State.AWAITING_SHADOW: can.lease_s,
+        State.CONFIRMING: can.lease_s,
         State.AWAITING_STARTD: can.policy_wait_s + (0 if is_prompt else can.update_interval_s),
         State.AWAITING_KILL: _KILL_WAIT_S,
         State.AWAITING_OTHER_NODE: can.policy_wait_s,
@@ -185,6 +196,7 @@ def undisturbed(situation: Situation) -> list[Effect]:
         State.BY_STARTD: Event.SHADOW_ANSWERS,
         State.BY_STARTER: Event.SHADOW_ANSWERS,
         State.AWAITING_SHADOW: Event.SHADOW_ANSWERS,
+        State.CONFIRMING: Event.SHADOW_ANSWERS,
         State.AWAITING_STARTD: Event.STOP_SIGNAL,
     }
     follow(situation, done.append, lambda state, _: events.get(state, Event.DEADLINE))

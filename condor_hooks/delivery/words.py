@@ -19,6 +19,7 @@ class State(Enum):
 
     BY_EXIT = auto()
     AWAITING_SHADOW = auto()
+    CONFIRMING = auto()
     AWAITING_OTHER_NODE = auto()
 
     DONE = auto()  # The wrapper ends with the verdict's status.
@@ -44,6 +45,7 @@ class Effect(StrEnum):
     SEND_DELAYED = "send_delayed"
     SEND_NO_ACTION = "send_no_action"  # delayed too, but the startd is asked for nothing
     SEND_ESSENTIALS = "send_essentials"  # at once, and at most five attributes
+    SEND_ACTION = "send_action"  # at once, what a carried job's policy needs beyond those
     SEND_ALL = "send_all"  # at once, every attribute that the shadow lacks
     TELL_SERVICE = "tell_service"  # for its log, and so that it gives no verdict of its own
     ASK_STARTD = "ask_startd"  # through the service, to hold or to requeue

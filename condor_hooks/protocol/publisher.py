@@ -93,6 +93,9 @@ class Publisher:
         if self._set_now(names):
             self._essentials_left -= len(names)
 
+    def send_action(self) -> None:
+        self._set_now((attributes.ACTION, attributes.HOLD_SUBCODE))
+
     def send_all(self) -> None:
         """A shadow writes what it knows to the queue as it leaves, but an unkillable process can
         keep it from leaving."""

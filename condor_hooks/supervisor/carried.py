@@ -50,7 +50,7 @@ class CarriedWrapper(Wrapper):
         try:
             context.chirp.set_delayed({attributes.SUPERVISED_RUN: context.run})
             self._is_main_job = True
-            context.can_update_now &= "ProcId" in context.chirp.get_from_shadow("ProcId")
+            context.can_update_now &= context.chirp.allows_immediate_updates()
         except ChirpError:  # Nobody would hear the verdict, and so nothing would hold after an OOM.
             context.can_update_now = False
 

@@ -5,10 +5,11 @@ import re
 
 from condor_hooks.condor import versions
 from condor_hooks.protocol import carrier
-from tests.guest.pool import HELD, RELEASED
+from tests.guest.pool import FIRST_UPDATE, HELD, RELEASED
 from tests.pool import expect
 from tests.pool.needs import needs
 from tests.pool.sites import CARRY, DEFAULTS, alone, on, thorough
+from tests.pool.test_races import schedd_away
 
 BY_EXIT, BY_STARTER = 3, 34
 
@@ -194,6 +195,27 @@ def test_a_false_memory_hold_is_released(pool):
     assert job.runs == 2
     # An older starter requeues a job that is so far below its limit.
     assert job.events().count(HELD) == job.events().count(RELEASED) == holds_by_exit(pool)
+
+
+@on("carried")
+@alone
+@thorough
+def test_an_oom_is_held_although_the_shadow_was_away_from_the_supervisors_start(pool):
+    folder = pool.new_folder()
+    waits = (
+        f'#!/bin/sh\necho >{folder}/ready; until [ -e {folder}/go ]; do sleep 1; done; exec "$@"'
+    )
+    with pool.configured(f"USER_JOB_WRAPPER = {pool.program('waits', waits)}"):
+        job = pool.submit("echo >$CASE/begun; hog 100", folder=folder)
+        job.wait_for_file("ready")
+    job.wait_for_event(FIRST_UPDATE)
+    with schedd_away(pool):
+        job.touch("go")
+        job.wait_for_file("begun")
+        job.wait(lambda: "job.sh" not in job.pids(), "its OOM")
+        job.wait(lambda: job.starter_log().count("disconnected from shadow") > 8, "some requests")
+    expect.verdict(job.held(), "OutOfMemory")
+    assert job.runs == 1
 
 
 @on("carried")

@@ -30,7 +30,8 @@ CARRIED = USUAL._replace(has_service=False, is_carried=True, exit_can_hold=True)
 PUBLISHES = "send_delayed log_event tell_service"
 BY_STARTD = f"probe_shadow {PUBLISHES} send_essentials ask_startd"
 BY_STARTER = "probe_shadow send_no_action log_event tell_service send_all"
-BY_CARRIERS_EXIT = "send_delayed log_event send_essentials"
+FOR_POLICY = "send_action send_essentials probe_shadow"
+BY_CARRIERS_EXIT = f"send_delayed log_event {FOR_POLICY}"
 
 
 @pytest.mark.parametrize(
@@ -171,6 +172,12 @@ def test_a_carried_hold_waits_for_the_shadow():
     events = (Event.SHADOW_IS_AWAY, Event.TICK, Event.SHADOW_ANSWERS)
     done = _after(Situation(verdict(OWN_OOM), CARRIED), *events)
     assert done == f"withhold_output probe_shadow probe_shadow {BY_CARRIERS_EXIT}"
+
+
+def test_a_carried_hold_is_sent_again_if_the_shadow_died_meanwhile():
+    events = (Event.SHADOW_ANSWERS, Event.SHADOW_IS_AWAY, Event.TICK, Event.SHADOW_ANSWERS)
+    done = _after(Situation(verdict(OWN_OOM), CARRIED), *events)
+    assert done == f"withhold_output probe_shadow {BY_CARRIERS_EXIT} send_delayed {FOR_POLICY}"
 
 
 def test_the_supervisor_can_carry_out_every_effect():
