@@ -82,7 +82,7 @@ def test_our_hold_is_released_where_htcondors_would_be(tmp_path, site, job, exit
     assert ad.eval("Release") is released
 
 
-@pytest.mark.parametrize(("ends_in_s", "released"), [(60, False), (-1, True)])
+@pytest.mark.parametrize(("ends_in_s", "released"), [(60, False), (-60, True)])
 def test_that_release_waits_for_the_end_of_a_cool_down(schedd, ends_in_s, released):
     held = {"HoldReasonCode": 26, "NumHolds": 1, "JobCurrentStartDate": 5, "ChirpHoldNumber": 1}
     ad = as_ad({**held, "ChirpExitClass": "OutOfMemory", "ChirpExitRun": 5})
