@@ -126,7 +126,8 @@ def test_a_sick_node_steps_back_for_a_while(config, sick_for_s, starts):
 
 def test_by_default_a_sick_node_takes_jobs(tmp_path):
     config = configured(tmp_path, service=True)
-    assert value_of(config, "STARTD", "START", CondorHooksSickSince=int(time.time())) is True
+    since = int(time.time()) - 5
+    assert value_of(config, "STARTD", "START", CondorHooksSickSince=since) is True
 
 
 HELD = {
