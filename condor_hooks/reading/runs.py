@@ -18,13 +18,14 @@ from condor_hooks.verdict import history
 from condor_hooks.verdict.conditions import IDLE, Condition
 from condor_hooks.verdict.words import ExitClass
 
+_CRON_SCHEDULE = ("CronMinute", "CronHour", "CronDayOfMonth", "CronMonth", "CronDayOfWeek")
 ATTRIBUTES = (
     *endings.ATTRIBUTES,
     "ClusterId", "ProcId", "Owner", "User", "JobStatus", "JobUniverse", "Cmd", carrier.CMD,
     "RemoteHost", "LastRemoteHost", "JobCurrentStartDate", "JobCurrentStartExecutingDate",
     "CompletionDate", "LastVacateTime", "EnteredCurrentStatus", "CondorHooksTrial",
     "NumJobStarts", "NumShadowExceptions", "NumVacatesByReason", "NumHoldsByReason",
-    "DeferralTime",
+    *_CRON_SCHEDULE,
     attributes.CLASS, attributes.RUN, attributes.SUPERVISED_RUN, attributes.GUARDED_RUN,
     attributes.HISTORY, attributes.EARLIER_STARTS, attributes.EARLIER_VACATES,
     *(name for names in attributes.OF_CONDITIONS.values() for name in names),
@@ -149,12 +150,11 @@ class Runs:
     def needless_starts(self) -> int:
         """Gives the number of starts that did not follow a checkpoint, or 0 if they are few."""
         job = self._job
-        if "DeferralTime" in job:  # A cron schedule starts its job again and again.
-            return 0
         counted = (job.integer("NumJobStarts") or 0, job.integer("NumShadowExceptions") or 0)
         starts = max(*counted, len(self.earlier) + 1)
-        if starts >= MANY_STARTS:
-            starts -= vacates.checkpoint_count(job)
+        if starts < MANY_STARTS or any(field in job for field in _CRON_SCHEDULE):
+            return 0  # A cron schedule starts its job again and again.
+        starts -= vacates.checkpoint_count(job)
         return starts if starts >= MANY_STARTS else 0
 
     def seconds(self, ended: int | None) -> int | None:

@@ -42,7 +42,7 @@ ATTRIBUTES = (
     "CondorHooksRetryOf", "QDate", "Out", "Args", "Arguments",
     "DAGNodeName", "DAGManJobId", "DAG_NodesFailed", "DAG_NodesFutile",
     "JobMaterializeDigestFile", "TotalSubmitProcs",
-    "SUBMIT_Iwd", "InteractiveJob",
+    "SUBMIT_Iwd", "InteractiveJob", "DeferralTime",
     "AutoClusterId", "CondorHooksNotCarried", *gpus.ATTRIBUTES,
     "MachineAttrCondorHooksGuardsEveryJob0", *savedwork.ATTRIBUTES, *attributes.TABLE,
 )  # fmt: skip

@@ -63,8 +63,10 @@ def test_a_job_with_a_cron_schedule_waits_for_its_time_and_is_meant_to_start_oft
     idle = {"JobStatus": 1, "DeferralTime": int(time.time()) + 3600}
     new = about(**idle, JobCurrentStartDate=None)
     assert fix_for(new) == Fix("It is waiting for the time at which it is to start.")
-    often = about(EXITED, **idle, NumJobStarts=40, JobCurrentStartTransferOutputDate=MIDNIGHT + DAY)
+    idle |= {"NumJobStarts": 40, "JobCurrentStartTransferOutputDate": MIDNIGHT + DAY}
+    often = about(EXITED, **idle, CronMinute="*/5")
     assert (often.headline, often.needs_attention) == ("succeeded", False)
+    assert about(EXITED, **idle).needs_attention  # It was deferred once, and is not meant to.
 
 
 def test_a_missing_stdin_is_no_missing_folder_and_an_older_stderr_is_not_this_runs(tmp_path):
