@@ -33,6 +33,7 @@ class JobContext:
         relay = requests.relay_chirp if installation.has_service else None
         self.chirp = Chirp(read_address(self.variable("_CONDOR_CHIRP_CONFIG")), relay)
         self.warnings: list[str] = []
+        self.in_queue: dict[str, Value] = {}  # what was sent there before the job's start
         self.uploads_at_eviction = self.job.text("WhenToTransferOutput") == "ON_EXIT_OR_EVICT"
         self.has_transferred_files = self.uploads_at_eviction  # A carried supervisor knows better.
         rights = "WantRemoteUpdates" if "WantRemoteUpdates" in self.job else "WantIOProxy"
@@ -43,6 +44,11 @@ class JobContext:
 
     def has(self, behaviour: versions.Behaviour) -> bool:
         return behaviour.applies_to(versions.parse_version(self.machine.text("CondorVersion")))
+
+    def can_guard(self, only_observes: bool) -> bool:
+        """The schedd releases the starter's memory hold of a guarded run that has no OOM verdict.
+        Only an immediate update can give one before that hold."""
+        return self.can_update_now and not only_observes
 
     def variable(self, name: str) -> str:
         return os.fsdecode(self._environment.get(name.encode(), b""))

@@ -70,7 +70,9 @@ class Publisher:
         self.is_delayed = self._try(self._chirp.set_delayed, start)
 
     def send_guard(self) -> None:
-        self._set_now({attributes.GUARDED_RUN} if self._values.get(attributes.GUARDED_RUN) else ())
+        """Or takes it back, if the job has started without its cgroup after all."""
+        if self._values.get(attributes.GUARDED_RUN) or attributes.GUARDED_RUN in self._in_queue:
+            self._set_now({attributes.GUARDED_RUN})
 
     def send_news(self) -> None:
         """At once, if the running job's conditions have changed."""

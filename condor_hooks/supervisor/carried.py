@@ -65,7 +65,16 @@ class CarriedWrapper(Wrapper):
         together = self._settings.oom_policy is not OomPolicy.CONTINUE
         cgroup = jobcgroup.nest(carrier.ROOM_MB, together, True, self._context.machine.text("Name"))
         self._tell_job_its_memory(cgroup.limit_mb)
+        self._announce_guard()
         return cgroup
+
+    def _announce_guard(self) -> None:
+        """From the job's first moment a node's OOM can take it, and the supervisor with it."""
+        context = self._context
+        if context.can_guard(self._settings.observe_only):
+            with suppress(ChirpError):
+                context.chirp.set_now({attributes.GUARDED_RUN: context.run})
+                context.in_queue[attributes.GUARDED_RUN] = context.run
 
     def _tell_job_its_memory(self, limit_mb: int | None) -> None:
         """A job may size itself from the Memory in .machine.ad. After a checkpoint the next

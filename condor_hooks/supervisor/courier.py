@@ -24,7 +24,8 @@ _TICK_S = 2.0
 class Courier(Publisher):
     def __init__(self, context: JobContext, starter: Starter, service: ServiceLink) -> None:
         stale = (name for name in attributes.TABLE if name in context.job and not name.is_kept)
-        super().__init__(context.chirp, context.run, stale, context.warn)
+        super().__init__(context.chirp, context.run, [*stale, *context.in_queue], context.warn)
+        self._in_queue.update(context.in_queue)
         self._context = context
         self._starter = starter
         self._service = service

@@ -58,9 +58,7 @@ class Run:
             self._take_timeline(),
             has_gpus=bool(context.machine.text("AssignedGPUs")),
         )
-        # The schedd releases the starter's memory hold of a guarded run that has no OOM verdict.
-        # Only an immediate update can give one before that hold.
-        is_guarded = job.cgroup is not None and not settings.observe_only and context.can_update_now
+        is_guarded = job.cgroup is not None and context.can_guard(settings.observe_only)
         maker = "managed" if context.installation.is_managed else "nested"
         self._about_run: dict[str, Value] = {
             attributes.ISOLATION: job.isolation(maker),
@@ -185,7 +183,7 @@ class Run:
             self._courier.send_delayed()
         if self._context.can_update_now:
             if self._context.installation.is_carried:
-                self._courier.send_guard()  # A node's OOM may take the supervisor at any moment.
+                self._courier.send_guard()  # The shadow may have been away at the job's start.
             self._courier.send_news()
 
     def _begin_eviction(self, report: SupervisorReport) -> None:

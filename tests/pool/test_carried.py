@@ -187,9 +187,11 @@ def test_on_a_node_with_the_wrapper_one_supervisor_does_the_work(pool):
 @alone
 @thorough
 def test_a_false_memory_hold_is_released(pool):
-    job = pool.submit("again || exec hog 120 0 $CASE/ready", memory=400)
+    job = pool.submit(
+        "again || { cp $CASE/log $CASE/early; exec hog 120 0 $CASE/ready; }", memory=400
+    )
     job.wait_for_file("ready")
-    job.wait_for_ad(lambda ad: "ChirpGuardedRun" in ad, "the guard")
+    assert "ChirpGuardedRun" in job.file("early")  # The queue knew before the job's first command.
     pool.sh("echo f >/proc/sysrq-trigger")
     expect.verdict(job.finished(despite_holds=True), "Exited")
     assert job.runs == 2

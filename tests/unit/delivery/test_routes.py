@@ -184,6 +184,21 @@ def test_the_supervisor_can_carry_out_every_effect():
     assert [effect for effect in Effect if not hasattr(Courier, effect)] == []
 
 
+@pytest.mark.parametrize(
+    ("in_queue", "guard", "updates"),
+    [(5, 5, []), (None, 5, [5]), (5, None, [None]), (None, None, [])],
+    ids=["sent-before-the-start", "shadow-was-away", "cgroup-was-lost", "never-guarded"],
+)
+def test_the_queue_is_told_of_a_guard_only_where_it_is_wrong(in_queue, guard, updates):
+    context = Mock(job=Ad(), run=5, in_queue={"ChirpGuardedRun": in_queue} if in_queue else {})
+    courier = Courier(context, Mock(), Mock())
+    for _ in range(2):
+        courier.take(verdict(EVICTED), {"ChirpGuardedRun": guard})
+        courier.send_guard()
+    sent = [call.args[0] for call in context.chirp.set_now.call_args_list]
+    assert sent == [{"ChirpGuardedRun": value} for value in updates]
+
+
 def test_a_changing_verdict_gets_five_immediate_updates_in_all():
     chirp = Mock(**{"get_from_shadow.return_value": Ad()})
     publisher = Publisher(chirp, 5, ["ChirpExitCause"], print)
