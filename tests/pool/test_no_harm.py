@@ -10,8 +10,10 @@ from tests.pool.test_races import schedd_away
 
 
 @on(DEFAULTS, CONTROL)
+@alone
 def test_a_stray_cannot_keep_a_finished_job_until_a_vacate_comes(pool):
-    """The stray itself asks for the vacate, if it outlives the script by 2 s."""
+    """The stray itself asks for the vacate, if it outlives the script by 2 s. Beside other tests
+    even HTCondor alone can take that long."""
     stray = (
         "$SIG{TERM} = q(IGNORE); open F, qq(>$ARGV[0]/up); <STDIN>; sleep 2;"
         " open F, qq(>$ARGV[0]/outlived); exec q(condor_vacate_job), $ARGV[1]"

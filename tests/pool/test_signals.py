@@ -6,7 +6,7 @@ import pytest
 
 from tests.guest.pool import EVICTED, SUSPENDED
 from tests.pool import expect
-from tests.pool.sites import CONTROL, DEFAULTS, MAIN, on
+from tests.pool.sites import CONTROL, DEFAULTS, MAIN, alone, on, thorough
 
 BEHIND_A_SHELL = "again && exit; saver $CASE; echo the script went on"
 OWN_SIGNALS = "kill_sig = SIGUSR1"
@@ -81,7 +81,10 @@ def test_a_script_with_a_trap_finishes_its_step(pool):
 
 
 @on(DEFAULTS)
+@alone
+@thorough
 def test_a_trap_that_outlasts_the_grace_period_is_named_with_its_remedy(pool):
+    """Beside other tests the startd can take half of the grace period to reach the starter."""
     script, grace = "trap : TERM; await_sampling; saver $CASE", "job_max_vacate_time = 40"
     job = _started(pool, script, grace)
     job.command("condor_rm")
