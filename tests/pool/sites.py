@@ -239,6 +239,8 @@ SITES = {site.name: site for site in _ALL if site.cgroups == "v2" or image.HAS_C
 DEFAULTS, CONTROL = "nested-service", "htcondor-alone"
 # CI has no time for these.
 THOROUGH = (
+    "bare",
+    "personal",
     "containers",
     "carried-docker",
     "package",

@@ -64,6 +64,7 @@ def test_the_jobs_are_removed_when_the_check_is_ended(pool):
 
 @on("nested-service")
 @alone
+@thorough
 def test_an_exit_hook_that_costs_the_output_is_caught(pool):
     needs(pool, versions.EXIT_HOOK_LOSES_OUTPUT)
     with pool.configured("CONDOR_HOOKS_HOOK_JOB_EXIT = /bin/true\n"):

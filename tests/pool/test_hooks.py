@@ -2,7 +2,7 @@
 
 from tests.guest.pool import EXECUTED, HELD
 from tests.pool import expect
-from tests.pool.sites import MAIN, alone, everywhere, on
+from tests.pool.sites import MAIN, alone, everywhere, on, thorough
 
 NO_PYTHON = "#!/usr/bin/env -S /no/such/python -IS\n"
 
@@ -94,6 +94,7 @@ def test_a_package_that_cannot_load_costs_no_job_and_no_limit(pool):
 
 @on("nested")
 @alone
+@thorough
 def test_a_supervisor_that_fails_after_the_start_still_sees_the_job_through(pool):
     with pool.broken_module("supervisor/run.py", "Run.supervise = None\n"):
         exits, oom = pool.submit("exit 3"), pool.submit("hog 200; exit 0", memory=32)

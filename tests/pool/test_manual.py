@@ -4,7 +4,7 @@ import json
 
 from tests.pool import expect
 from tests.pool.manual import printed
-from tests.pool.sites import DEFAULTS, on
+from tests.pool.sites import DEFAULTS, on, thorough
 
 SUBMITTERS = "docs/submitters.md"
 
@@ -15,6 +15,7 @@ def _row(pool, command, job):
 
 
 @on(DEFAULTS)
+@thorough
 def test_the_queries_and_the_formats_show_the_verdict(pool):
     oom, exits = pool.submit("hog 100", user="carol"), pool.submit("exit 137")
     expect.held_for_memory(oom), exits.finished()

@@ -221,6 +221,7 @@ def _make_proxy(here, last_day):
 
 
 @on("nested")
+@thorough
 def test_a_job_is_not_queued_again_with_a_proxy_that_has_expired(pool):
     here = Folder(pool, "erin")
     here.write("job.sub", WITH_A_PROXY)

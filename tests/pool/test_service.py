@@ -56,6 +56,7 @@ def test_earlyoom_is_a_memory_shortage(pool):
 
 
 @on("managed-v2")
+@thorough
 def test_requeues_stop_after_five(pool):
     job = pool.submit("exec hog 1 0 $CASE/ready$(wc -l <$CASE/runs)")
     for run in range(1, 7):
@@ -226,6 +227,7 @@ TRACE = "/sys/kernel/tracing/instances/condor-hooks"
 
 @on(DEFAULTS)
 @alone
+@thorough
 def test_a_job_that_floods_many_threads_and_cgroups_costs_no_neighbour_its_verdict(pool):
     def signal_filter():
         return pool.guest.read(f"{TRACE}/events/signal/signal_generate/filter")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.pool import expect
-from tests.pool.sites import CONTROL, DEFAULTS, on
+from tests.pool.sites import CONTROL, DEFAULTS, on, thorough
 from tests.pool.test_check import private_config
 
 COLLEAGUE = "user::rw-\nuser:bob:rw-\ngroup::r--\nmask::rw-\nother::---\n"
@@ -48,6 +48,7 @@ def test_jobs_in_the_starters_namespace_do_not_share_their_pids(pool):
 
 
 @on(DEFAULTS)
+@thorough
 def test_an_upgrade_keeps_only_a_namespace_that_was_asked_for(pool):
     """Before 0.3 no line recorded a choice, and until 0.4 an empty one stood for our namespace."""
     folder, config = private_config(pool, "", on_top_of_pool=False)

@@ -41,6 +41,7 @@ def why(job, options=""):
 
 
 @on("nested")
+@thorough
 def test_the_retry_recipe_grows_the_request_until_the_job_fits(pool):
     job = submit_example(pool, "retry-with-more-memory.sub", "hog 80", memory=64)
     ad = job.finished(despite_holds=True)

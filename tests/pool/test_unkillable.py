@@ -6,7 +6,7 @@ from tests.guest.machine import wait_for
 from tests.guest.pool import STARTD_ADDRESS
 from tests.pool import expect
 from tests.pool.conditions import WRITES_TO_FROZEN_DISK, frozen_disk
-from tests.pool.sites import DEFAULTS, alone, on
+from tests.pool.sites import DEFAULTS, alone, on, thorough
 
 FROZEN = r"\w*(percpu|sb_start)\w*"
 
@@ -68,6 +68,7 @@ def test_in_the_starters_namespace_the_verdict_arrives_while_a_stray_keeps_the_j
 
 @on("nested", "nested-service")
 @alone
+@thorough
 def test_a_stuck_job_that_is_killed_together_with_its_supervisor(pool):
     with frozen_disk(pool):
         job = _submit_to_first_slot(

@@ -7,7 +7,7 @@ from tests.guest.machine import wait_for
 from tests.guest.pool import EXECUTED, FIRST_UPDATE
 from tests.pool import expect
 from tests.pool.needs import needs
-from tests.pool.sites import alone, on
+from tests.pool.sites import alone, on, thorough
 
 # Without the second knob the starter writes to a descriptor that it never opened, and may abort.
 NO_NETWORKING = "NO_JOB_NETWORKING = true\nUSE_PID_NAMESPACES = true\n"
@@ -17,6 +17,7 @@ HAS_NO_NETWORK = "[ $(ip -o link show up | wc -l) = 0 ] || exit; "
 
 @on("nested-service", "managed-v2")
 @alone
+@thorough
 def test_without_a_network_the_service_passes_the_verdict_on(pool):
     needs(pool, versions.CAN_CUT_OFF_NETWORK)
     with pool.configured(NO_NETWORKING):
@@ -31,6 +32,7 @@ def test_without_a_network_the_service_passes_the_verdict_on(pool):
 
 @on("nested")
 @alone
+@thorough
 def test_without_a_network_or_the_service_htcondor_holds(pool):
     needs(pool, versions.CAN_CUT_OFF_NETWORK)
     with pool.configured(NO_NETWORKING):
@@ -42,6 +44,7 @@ def test_without_a_network_or_the_service_htcondor_holds(pool):
 
 @on("managed-v2")
 @alone
+@thorough
 def test_the_service_passes_verdicts_on_for_a_wrapper_in_any_network_namespace(pool):
     """As NO_JOB_NETWORKING has it, but on any HTCondor."""
     wrapper = pool.launcher("job-wrapper")
@@ -62,6 +65,7 @@ def test_retry_request_memory_reacts_to_our_hold(pool):
 
 
 @on("nested")
+@thorough
 def test_remote_updates_leave_the_first_start_date_alone(pool):
     job = pool.submit("again || { await_shadow; exit 1; }; await_shadow", extra="max_retries = 1")
     job.wait_for_event(EXECUTED, FIRST_UPDATE, count=2)
@@ -73,6 +77,7 @@ def test_remote_updates_leave_the_first_start_date_alone(pool):
 
 @on("nested")
 @alone
+@thorough
 def test_a_checkpoint_that_requeues_the_job_is_no_lost_supervisor(pool):
     needs(pool, versions.CHECKPOINT_CAN_REQUEUE)
     with pool.configured("CHECK_REACTIVATE_AFTER_CHECKPOINT = true\n"):

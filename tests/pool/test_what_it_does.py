@@ -130,6 +130,7 @@ UPDATE_INTERVAL = 4
 
 @on(DEFAULTS)
 @alone
+@thorough
 def test_a_gpu_job_is_idle_only_while_the_monitor_shows_its_gpus_at_rest(pool):
     gpus = pool.sh("condor_status -constraint PartitionableSlot -af AssignedGPUs").strip()
     pool.guest.write("/home/gpu-monitor", GPU_MONITOR, "root", 0o755)
@@ -177,6 +178,7 @@ def test_a_gpu_job_is_idle_only_while_the_monitor_shows_its_gpus_at_rest(pool):
     ],
     ids=["spooled", "discarded", "killed"],
 )
+@thorough
 def test_why_says_whether_the_work_was_saved(pool, script, extra, words):
     job = pool.submit(f"echo 1 >state; {script}", extra=f"requirements = NumJobStarts < 1\n{extra}")
     job.wait_for_file("ready")
@@ -193,6 +195,7 @@ def test_why_says_whether_the_work_was_saved(pool, script, extra, words):
 
 
 @on(DEFAULTS)
+@thorough
 def test_why_has_fresh_figures_of_a_job_that_the_queue_knows_nothing_of(pool):
     job = pool.submit("echo >$CASE/ready; await go")
     job.wait_for_file("ready")

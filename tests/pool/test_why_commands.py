@@ -25,6 +25,7 @@ def submitted(pool, description, user="alice"):
 
 
 @on(DEFAULTS)
+@thorough
 def test_an_oom_is_mended_by_the_one_figure_and_a_hung_run_is_restarted(pool):
     job = pool.submit(
         "hog 90 0.02 || exit; echo >$CASE/ready; [ $(wc -l <$CASE/runs) = 3 ] || await go"
@@ -50,6 +51,7 @@ def test_an_oom_is_mended_by_the_one_figure_and_a_hung_run_is_restarted(pool):
 
 
 @on(DEFAULTS)
+@thorough
 def test_windows_line_ends_are_converted_and_stderr_is_shown(pool):
     script = "#!/bin/sh\r\necho plain words >&2\r\nexit 3\r\n"
     job = pool.submit(script, extra="arguments = s7 0.5", by="condor_submit -allow-crlf-script")
@@ -63,6 +65,7 @@ def test_windows_line_ends_are_converted_and_stderr_is_shown(pool):
 
 
 @on(DEFAULTS)
+@thorough
 def test_a_job_that_matches_no_slot_is_told_which_request_is_too_large(pool):
     most = int(pool.sh("condor_status -constraint PartitionableSlot -af TotalSlotMemory"))
     large = submitted(pool, f"executable = /bin/true\nrequest_memory = {most + 1}\nqueue\n")
@@ -85,6 +88,7 @@ def test_a_job_that_matches_no_slot_is_told_which_request_is_too_large(pool):
 
 
 @on(DEFAULTS)
+@thorough
 def test_a_paused_factory_is_explained_and_a_held_one_goes_on(pool):
     def factories(cluster):
         return why(pool, cluster)["paused_factories"]

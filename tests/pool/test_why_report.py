@@ -17,6 +17,7 @@ ScheddIpAddr = "<127.0.0.1:9>"
 
 
 @on("nested-service")
+@thorough
 def test_why_alone_explains_the_callers_jobs_and_report_names_a_silent_schedd(pool):
     job_id = pool.sh("condor_submit -terse", "alice", stdin=f"{BORN_HELD}queue\n").split()[0]
     try:

@@ -70,6 +70,7 @@ def _on_node_1(failure):
 
 @on(DEFAULTS, CONTROL)
 @alone
+@thorough
 def test_an_oom_on_node_1_does_not_pass_for_a_success(pool):
     """HTCondor holds no parallel job at a starter's request, and runs it again instead."""
     after = 0 if pool.site.service else 15  # HTCondor alone has the same race, and can lose it.
