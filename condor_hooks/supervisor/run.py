@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import time
+from collections.abc import Callable
 from functools import partial
 
 from condor_hooks.condor.ads import Value
@@ -71,6 +72,7 @@ class Run:
         }
         self._next_progress = 0.0
         self._news: tuple[object, ...] = ()
+        self._latest = SupervisorReport(is_running=True)
         self._stopped_at: float | None = None  # if the stop signal came before the job's end
         self._usage_at_stop: Usage | None = None
         self._patience_after_exit_s = max(_AFTER_EXIT_S, _TIMES_OWN_START * time.process_time())
@@ -88,15 +90,22 @@ class Run:
         )
         self._sampler.start()
         self._questions, self._chirp = Background(self._on_bug), Background(self._on_bug)
+        try:
+            return self._see_job_through(introduce)
+        except Exception:
+            self._chirp.finish()  # The wrapper must have the last word in the job's ad.
+            raise
+
+    def _see_job_through(self, introduce: Callable[..., object]) -> int:
         supervision = Supervision(self._job, self._settings, self._starter)
         self._questions.do(partial(introduce, is_late=False))
         self._chirp.do(partial(self._publish_progress, supervision.report()))
         for event in supervision.follow_job():
-            report = supervision.report()
+            self._latest = report = supervision.report()
             if event is Event.STOP_REQUESTED:
-                self._begin_eviction(report)
+                self._begin_eviction()
             elif self._stopped_at is not None:
-                self._chirp.do(partial(self._publish_eviction, report))
+                self._chirp.do(self._publish_eviction)
             elif event is Event.PROCESS_LOST:
                 self._questions.do(partial(self._observer.ask_service, report))
                 self._questions.do(partial(self._review_progress, report))
@@ -186,26 +195,27 @@ class Run:
                 self._courier.send_guard()  # The shadow may have been away at the job's start.
             self._courier.send_news()
 
-    def _begin_eviction(self, report: SupervisorReport) -> None:
-        """The verdict cannot wait for the job's end, since a hard kill takes the supervisor too."""
-        if self._verdict(report).exit_class in MEMORY_CLASSES:
+    def _begin_eviction(self) -> None:
+        """The verdict cannot wait for the job's end, since a hard kill takes the supervisor too.
+        The questions are slow, so each step takes the latest report when its turn comes."""
+        if self._verdict(self._latest).exit_class in MEMORY_CLASSES:
             return
         self._stopped_at, self._usage_at_stop = time.monotonic(), self._sampler.usage
         self._starter.grace_s()  # This begins to look it up.
         self._chirp.do(self._observer.ask_shadow_why_stopped)
-        self._chirp.do(partial(self._publish_eviction, report))
+        self._chirp.do(self._publish_eviction)
         # The service is told first, or after a hard kill it would give a verdict of its own.
-        self._questions.do(partial(self._tell_service, report))
+        self._questions.do(self._tell_service)
         self._questions.do(self._observer.ask_startd_why_stopped)
-        self._questions.do(partial(self._observer.ask_service, report))
-        self._questions.do(partial(self._tell_service, report))
-        self._questions.do(partial(self._chirp.do, partial(self._publish_eviction, report, True)))
+        self._questions.do(lambda: self._observer.ask_service(self._latest))
+        self._questions.do(self._tell_service)
+        self._questions.do(partial(self._chirp.do, partial(self._publish_eviction, has_cause=True)))
 
-    def _tell_service(self, report: SupervisorReport) -> None:
-        self._service.tell_verdict(self._verdict(report))
+    def _tell_service(self) -> None:
+        self._service.tell_verdict(self._verdict(self._latest))
 
-    def _publish_eviction(self, report: SupervisorReport, has_cause: bool = False) -> None:
-        if not self._situation(report).other_node_has_worse_verdict():
+    def _publish_eviction(self, has_cause: bool = False) -> None:
+        if not self._situation(self._latest).other_node_has_worse_verdict():
             self._courier.send_delayed()
             if has_cause and self._context.can_update_now:
                 self._courier.send_essentials()

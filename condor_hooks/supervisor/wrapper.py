@@ -215,10 +215,23 @@ class Wrapper:
         self._context.warn(error)
         with suppress(ChirpError):
             self._context.chirp.set_delayed({attributes.SUPERVISOR_ERROR: error})
+            self._give_up_guard()
         if self._job and self._job.pid:
             return ending.forward_signals_until_exit(self._job)
         self._release_cgroup()
         return self._execute_unsupervised()
+
+    def _give_up_guard(self) -> None:
+        """Nobody will report an OOM now, so the schedd would take the starter's hold for a false
+        one. Of a run that has said nothing, it assumes that the node guards it."""
+        context = self._context
+        if self._is_main_job and context.can_update_now:
+            unguarded: dict[str, int | None] = {
+                attributes.SUPERVISED_RUN: context.run,
+                attributes.GUARDED_RUN: None,
+            }
+            context.chirp.set_delayed(unguarded)  # in place of what the starter has yet to send
+            context.chirp.set_now(unguarded)
 
 
 def main(written: Mapping[str, str]) -> NoReturn:
