@@ -111,6 +111,13 @@ class JobCgroup:
         except OSError:
             return False
 
+    def has_run_out(self) -> bool:
+        """Whether the job's own limit has been the cause of an OOM."""
+        try:
+            return self.counts.read()["own"] > self.counts.at_opening["own"]
+        except OSError:
+            return False
+
     def release(self) -> None:
         self.job.remove()
         self.give_back_controllers()

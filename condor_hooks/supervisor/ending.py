@@ -86,7 +86,7 @@ def make_starter_give_up(error_file: str, why: str) -> None:
     os.chmod(sandbox, 0o711)
 
 
-def forward_signals_until_exit(job: Job) -> int:
+def forward_signals_until_exit(job: Job, slot: Slot) -> int:
     """The least that keeps a job whole after our own code has failed; returns a wait status."""
     everything = signal.valid_signals()
     job.collect()
@@ -97,8 +97,10 @@ def forward_signals_until_exit(job: Job) -> int:
         job.collect()
     hand_over_core_file(job)
     if job.cgroup:
-        oom = job.cgroup.has_kills_in_slot()
+        oom, is_own = job.cgroup.has_kills_in_slot(), job.cgroup.has_run_out()
         job.cgroup.release()
         if oom:
+            if is_own and os.getpid() != 1:  # PID 1 would take the child with it.
+                fill_slot(slot)
             return signal.SIGKILL  # HTCondor's own check then deals with the OOM.
     return job.status

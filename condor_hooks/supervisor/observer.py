@@ -35,7 +35,7 @@ _INTERVAL, _ALWAYS_HOLDS = _KNOBS = (
 _HOLDS_FROM_SHARE = 0.9  # of the slot's memory: see `ending.fill_slot`
 
 
-def _slot(context: JobContext, job: Job) -> Slot:
+def slot_of(context: JobContext, job: Job) -> Slot:
     disk_kb = context.job.integer("RequestDisk") or context.machine.integer("Disk")
     memory_mb = context.machine.integer("Memory")
     room_mb = (
@@ -71,7 +71,7 @@ class Observer:
         self._service = service
         self._stderr_tail = StderrTail()
         self.history = runs.earlier_runs(context.job, context.machine)
-        self._seen = Observations(slot=_slot(context, job))
+        self._seen = Observations(slot=slot_of(context, job))
         # Two threads fill these in, so neither is kept in the record above.
         self._from_service: ServiceReport | None = None
         self._stop_fields: dict[str, Any] = {}

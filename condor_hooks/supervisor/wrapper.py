@@ -22,6 +22,7 @@ from condor_hooks.protocol.installation import Installation
 from condor_hooks.protocol.jobcontext import JobContext
 from condor_hooks.protocol.settings import Settings, read_settings
 from condor_hooks.supervisor import ending
+from condor_hooks.supervisor.observer import slot_of
 from condor_hooks.supervisor.run import Run
 from condor_hooks.supervisor.servicelink import ServiceLink
 from condor_hooks.verdict import rules
@@ -217,7 +218,7 @@ class Wrapper:
             self._context.chirp.set_delayed({attributes.SUPERVISOR_ERROR: error})
             self._give_up_guard()
         if self._job and self._job.pid:
-            return ending.forward_signals_until_exit(self._job)
+            return ending.forward_signals_until_exit(self._job, slot_of(self._context, self._job))
         self._release_cgroup()
         return self._execute_unsupervised()
 

@@ -1,5 +1,7 @@
 """The starter hooks: only where they are safe, and never at a job's cost."""
 
+import pytest
+
 from tests.guest.pool import EXECUTED, HELD
 from tests.pool import expect
 from tests.pool.sites import MAIN, alone, everywhere, on, thorough
@@ -92,14 +94,20 @@ def test_a_package_that_cannot_load_costs_no_job_and_no_limit(pool):
     assert (job.file("out"), job.runs) == ("/x\n", 1)
 
 
-@on("nested")
+@on("nested", "nested-service")
 @alone
+@everywhere
 @thorough
-def test_a_supervisor_that_fails_after_the_start_still_sees_the_job_through(pool):
-    with pool.broken_module("supervisor/run.py", "Run.supervise = None\n"):
+@pytest.mark.parametrize("broken", ["Run.supervise", "Supervision.follow_job"])
+def test_a_supervisor_that_fails_sees_the_job_through_and_leaves_its_oom_to_htcondor(pool, broken):
+    module = f"supervisor/{broken.partition('.')[0].lower()}.py"
+    with pool.broken_module(module, f"{broken} = None\n"):
         exits, oom = pool.submit("exit 3"), pool.submit("hog 200; exit 0", memory=32)
         ad = exits.finished()
         assert oom.held()["HoldReasonCode"] == 34
     expect.exit_code(ad, 3)
     assert ad["ChirpSupervisorError"].startswith("supervisor failed: TypeError")
     assert (exits.runs, exits.file("err")) == (1, "")
+    release = pool.sh("condor_config_val SYSTEM_PERIODIC_RELEASE_CondorHooks").strip()
+    assert pool.sh(f"condor_q {oom.id} -af JobStatus '{release}'").split() == ["5", "false"]
+    assert oom.runs == 1
