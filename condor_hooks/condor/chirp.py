@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import socket
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import accumulate
 
 from condor_hooks.condor import ads
 
@@ -119,6 +121,12 @@ class Chirp:
                 ask(f"close {fd}")
         except (OSError, OverflowError, ValueError) as error:
             raise ChirpError(f"no answer on the starter's chirp port: {error}") from None
+
+    def make_folders(self, path: str) -> None:
+        """On the submit node, with the shadow's own mode. Needs WantIOProxy."""
+        folders = accumulate(path.split("/"), lambda above, name: f"{above}/{name}")
+        with suppress(ChirpError):  # Those that exist are refused.
+            self.exchange([f"mkdir {escape(folder)} {0o700}" for folder in folders if folder])
 
     def _connect(self) -> socket.socket:
         if not self.port_and_cookie:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from condor_hooks.condor.ads import unparse
 from condor_hooks.reading.eventlog import RETRY_NOTE
 from condor_hooks.reading.grouping import grouped
+from condor_hooks.reading.streams import STREAMS, stream_file
 from condor_hooks.retry.description import WholeAd, describe
-from condor_hooks.retry.neighbours import STREAMS, stream_file
 from condor_hooks.retry.plan import Action, Step
 from condor_hooks.retry.queue import Queue
 from condor_hooks.retry.survey import Plan

@@ -7,25 +7,19 @@ from collections.abc import Hashable, Iterable
 
 from condor_hooks.condor.ads import Ad
 from condor_hooks.protocol import carrier
+from condor_hooks.reading import streams
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.why.lookup import RETRY_OF, first_id
 
-STREAMS = ("Out", "Err")
-# The schedd saves the value of an attribute that has `$$()` in it under this prefix.
-_EXPANDED = "MATCH_EXP_"
 ATTRIBUTES = (
     "ClusterId", "ProcId", "QDate", "JobStatus", "EnteredCurrentStatus", RETRY_OF,
-    "Iwd", "Cmd", carrier.CMD, "Args", "Arguments", "In", "TransferInput",
-    *STREAMS, *(_EXPANDED + name for name in STREAMS),
+    "Cmd", carrier.CMD, "Args", "Arguments", "In", "TransferInput", *streams.ATTRIBUTES,
 )  # fmt: skip
 
 
-def stream_file(job: Ad, stream: str) -> str:
-    """Gives the path of a job's stdout or stderr, or "" if it has none on this machine."""
-    name = Ad.text(job, _EXPANDED + stream) or Ad.text(job, stream)
-    if name in ("", os.devnull) or "$$(" in name:
-        return ""
-    return os.path.normpath(os.path.join(Ad.text(job, "Iwd"), name))
+def _file(job: Ad, stream: str) -> str:
+    path = streams.stream_file(job, stream)
+    return path and os.path.normpath(path)
 
 
 def _work(job: JobAd) -> Hashable:
@@ -54,7 +48,7 @@ class Neighbours:
 
     @staticmethod
     def _claims(job: JobAd) -> set[Hashable]:
-        return {_work(job), *(stream_file(job, stream) for stream in STREAMS)} - {""}
+        return {_work(job), *(_file(job, stream) for stream in streams.STREAMS)} - {""}
 
     def successor(self, job: JobAd) -> JobAd | None:
         """Gives a job that was submitted by hand after this one had failed, and that does the same
@@ -73,5 +67,5 @@ class Neighbours:
         return any(
             first_id(other) != first_id(job)
             and (not other.has_left or (other.time("EnteredCurrentStatus") or 0) >= _queued(job))
-            for other in self._sharing.get(path, ())
+            for other in self._sharing.get(os.path.normpath(path), ())
         )

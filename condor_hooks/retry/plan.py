@@ -14,8 +14,9 @@ from condor_hooks.condor.ads import unparse
 from condor_hooks.protocol import carrier
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.reading.slots import Offer
+from condor_hooks.reading.streams import STREAMS, stream_file
 from condor_hooks.retry.description import WholeAd
-from condor_hooks.retry.neighbours import STREAMS, Neighbours, stream_file
+from condor_hooks.retry.neighbours import Neighbours
 from condor_hooks.verdict.advice import NEEDS_NO_REPAIR, Advice, Change, Remedy
 from condor_hooks.why.advisor import advice_for
 from condor_hooks.why.commands import workflow_tool

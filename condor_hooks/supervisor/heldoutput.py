@@ -41,6 +41,9 @@ def send_back(context: JobContext) -> None:
         for stream in ("Out", "Err")
         if job.text(stream) in _SANDBOX_NAMES and job.get(f"Transfer{stream}") is not False
     }
+    folder = job.text("OutputDirectory")
+    if folder and streams:  # The shadow makes it only for a job that exits.
+        context.chirp.make_folders(folder)
     for name, stream in streams.items():
         path = os.path.join(context.sandbox, name)
         try:
@@ -48,6 +51,6 @@ def send_back(context: JobContext) -> None:
             destination = context.chirp.get_from_shadow(stream).text(stream)
             if destination and os.path.isfile(path):
                 with open(path, "rb") as file:
-                    context.chirp.write_file(destination, _tail(file))
+                    context.chirp.write_file(os.path.join(folder, destination), _tail(file))
         except (OSError, ChirpError) as error:
             context.warn(f"cannot send back {name}: {error}")

@@ -9,8 +9,9 @@ from condor_hooks.protocol import attributes
 from condor_hooks.reading import expressions, hold_reasons
 from condor_hooks.reading.holdkinds import HoldKind
 from condor_hooks.reading.holds import Hold
-from condor_hooks.reading.jobad import Status
+from condor_hooks.reading.jobad import Status, printable
 from condor_hooks.reading.runs import ENDED_BY_ITSELF, Standing
+from condor_hooks.reading.streams import stream_file
 from condor_hooks.verdict.advice import ADVICE, Advice, Change, Remedy, memory_change
 from condor_hooks.verdict.causes import CAUSES
 from condor_hooks.verdict.conditions import IDLE, STALLED, STARVED
@@ -35,8 +36,11 @@ def _node(about: Explanation) -> str:
 
 
 def _read(about: Explanation, attribute: str, text: str) -> Advice:
-    stderr = about.stderr if attribute == "Err" else None
-    if path := stderr.path if stderr else job_file(about.job, attribute):
+    if attribute == "Err":
+        path = about.stderr.path if about.stderr else printable(stream_file(about.job, "Err"))
+    else:
+        path = job_file(about.job, attribute)
+    if path:
         return Advice(Remedy.INSPECT, f"{text}:", file=path)
     if "Iwd" not in about.job:  # The ad comes from a log.
         return Advice(Remedy.INSPECT, f"{text}, which its submit file names.")

@@ -10,7 +10,7 @@ from types import MappingProxyType
 
 from condor_hooks.display.wording import duration
 from condor_hooks.protocol import attributes
-from condor_hooks.reading import gpus, holds, runs, usage
+from condor_hooks.reading import gpus, holds, runs, streams, usage
 from condor_hooks.reading.advice import Advised, advice_in
 from condor_hooks.reading.endings import Outcome
 from condor_hooks.reading.gpus import GpuUse, gpu_use
@@ -38,8 +38,9 @@ ATTRIBUTES = (
     *holdfacts.ATTRIBUTES,
     *usage.ATTRIBUTES,
     *commands.ATTRIBUTES,
-    "GlobalJobId", "Iwd", "Err", "UserLog", "JobBatchName", "IsNoopJob", "ImageSize",
-    "CondorHooksRetryOf", "QDate", "Out", "Args", "Arguments",
+    *streams.ATTRIBUTES,
+    "GlobalJobId", "UserLog", "JobBatchName", "IsNoopJob", "ImageSize",
+    "CondorHooksRetryOf", "QDate", "Args", "Arguments",
     "DAGNodeName", "DAGManJobId", "DAG_NodesFailed", "DAG_NodesFutile",
     "JobMaterializeDigestFile", "TotalSubmitProcs",
     "SUBMIT_Iwd", "InteractiveJob", "DeferralTime",

@@ -6,11 +6,11 @@ from condor_hooks.display.wording import duration, local_time
 from condor_hooks.protocol import attributes
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.reading.runs import Runs, Standing
+from condor_hooks.reading.streams import used_shared_files
 
 ATTRIBUTES = (
-    "WhenToTransferOutput", "ShouldTransferFiles", "TransferOutFinished", "TransferInFinished",
-    "JobMaxVacateTime", "SuccessCheckpointExitCode", "JobLastCheckpointTime",
-    "CheckpointDestination",
+    "WhenToTransferOutput", "TransferOutFinished", "JobMaxVacateTime",
+    "SuccessCheckpointExitCode", "JobLastCheckpointTime", "CheckpointDestination",
 )  # fmt: skip
 
 _SPOOL_FAN_OUT = 10_000
@@ -38,10 +38,7 @@ def _spool(job: JobAd) -> str:
 
 def _files(job: JobAd, started: int) -> str:
     when = job.text("WhenToTransferOutput")
-    has_transferred = (job.time("TransferInFinished") or 0) >= started
-    if job.text("ShouldTransferFiles") == "NO" or (
-        job.text("ShouldTransferFiles") == "IF_NEEDED" and not has_transferred
-    ):
+    if used_shared_files(job):
         return "It worked on a shared file system, so what it had written is still there."
     if "SuccessCheckpointExitCode" in job and (saved := job.time("JobLastCheckpointTime")):
         place = job.text("CheckpointDestination") or _spool(job)

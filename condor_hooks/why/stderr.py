@@ -14,6 +14,7 @@ from pathlib import Path
 
 from condor_hooks.reading import hold_reasons
 from condor_hooks.reading.jobad import JobAd, printable
+from condor_hooks.reading.streams import stream_file
 from condor_hooks.verdict.hints import Hint
 from condor_hooks.verdict.lasterror import (
     SEARCHED_CHARACTERS,
@@ -125,7 +126,7 @@ def _saved_copies(job: JobAd, is_alone_in_its_log: bool) -> Iterator[tuple[str, 
     if not job.origin:
         return
     origin = Path(job.origin)
-    if named := job_file(job, "Err"):
+    if named := stream_file(job, "Err"):
         doubt = "This file lies beside the saved ad, and has the name that the ad gives."
         yield str(origin.parent / os.path.basename(named)), doubt
     elif "Err" not in job:
@@ -157,7 +158,7 @@ def read_text(path: Path) -> Stderr | None:
 
 
 def read_stderr(job: JobAd, is_alone_in_its_log: bool = False) -> Stderr | None:
-    path = job_file(job, "Err")
+    path = stream_file(job, "Err")
     if part := read_part(path, job, SEARCHED_CHARACTERS, from_end=True):
         data, changed = part
         # A run that is held or vacated sends no output, and leaves an earlier run's in place.

@@ -243,3 +243,42 @@ def test_a_failed_job_that_stays_in_the_queue_is_found(pool):
     found = json.loads(pool.sh("condor-hooks why --json", "dave"))["jobs"]
     job.command("condor_rm")
     assert {one["id"]: one["exit_code"] for one in found}[job.id] == 3
+
+
+IN_THEIR_OWN_FOLDERS = """\
+executable = fit.sh
+arguments = $(sample)
+environment = FOLDER=$ENV(PWD)
+request_memory = 64
+request_disk = 10M
+should_transfer_files = YES
+output = fit.out
+error = fit.err
+log = sweep.log
+# This is what output_directory sets, which came to condor_submit later than to the shadow.
++OutputDirectory = "results/of $(sample)"
++WantIOProxy = true
+queue sample in large, odd
+"""
+
+
+@on("nested-service")
+@thorough
+def test_stderr_is_found_and_kept_in_each_jobs_output_directory(pool):
+    here = Folder(pool, "erin")
+    here.write("fit.sh", FIT.replace("case $1", "echo fitting $1 >&2\ncase $1"))
+    here.write("sweep.sub", IN_THEIR_OWN_FOLDERS)
+    cluster = here.submit("condor_submit sweep.sub")
+    here.run(f"{WATCH} {cluster}")
+    for proc, (sample, line) in enumerate([("large", "fitting large"), ("odd", "KeyError")]):
+        assert line in here.read(f"results/of {sample}/fit.err")
+        (job,) = json.loads(here.sh(f"condor-hooks why --json {cluster}.{proc}"))["jobs"]
+        assert job["stderr"]["path"] == f"{here.path}/results/of {sample}/fit.err"
+    assert not here.read("fit.err")
+
+    here.write("repaired", "")
+    new_id = here.retry(f"--all --yes {cluster}.1")[f"{cluster}.1"]["new_id"]
+    assert WholeAd(here.whole_ad(new_id)).integer("ExitCode") == 0
+    assert here.read("results/of odd/fit.err") == "fitting odd\n"
+    assert "KeyError" in here.read(f"results/of odd/fit.err.{cluster}.1.run1")
+    here.sh(f"condor_rm {cluster}.0")
