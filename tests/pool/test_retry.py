@@ -6,7 +6,7 @@ import shlex
 
 from condor_hooks.retry.description import WholeAd
 from tests.guest.machine import DEADLINE_S, wait_for
-from tests.pool.sites import CARRY, everywhere, on, thorough
+from tests.pool.sites import CARRY, alone, everywhere, on, thorough
 
 FIT = r"""#!/bin/bash
 export PATH=$PATH:/usr/bin:/usr/local/bin:/opt/guest/bin
@@ -282,3 +282,34 @@ def test_stderr_is_found_and_kept_in_each_jobs_output_directory(pool):
     assert here.read("results/of odd/fit.err") == "fitting odd\n"
     assert "KeyError" in here.read(f"results/of odd/fit.err.{cluster}.1.run1")
     here.sh(f"condor_rm {cluster}.0")
+
+
+SECOND_SCHEDD = """
+install -d -o condor /var/lib/condor/second; cd /var/lib/condor/second
+export _CONDOR_SCHEDD_NAME=second@node1 _CONDOR_SPOOL=$PWD _CONDOR_HISTORY=$PWD/history
+export _CONDOR_SCHEDD_ADDRESS_FILE=$PWD/address _CONDOR_SCHEDD_SUPER_ADDRESS_FILE=$PWD/super
+export _CONDOR_SCHEDD_DAEMON_AD_FILE=$PWD/ad _CONDOR_SCHEDD_LOG=/var/log/condor/SecondSchedLog
+_CONDOR_USE_SHARED_PORT=false condor_schedd -b -pidfile $PWD/pid <&- >/dev/null 2>&1
+"""
+
+
+@on("nested-service")
+@alone
+@thorough
+def test_jobs_of_another_schedd_run_again_there(pool):
+    there, here = "-name second@node1", Folder(pool, "erin")
+    here.write("fit.sh", FIT)
+    here.write("sweep.sub", SWEEP)
+    pool.sh(SECOND_SCHEDD)
+    try:
+        wait_for(lambda: "second@" in pool.sh("condor_status -schedd -af Name"), "its ad")
+        cluster = here.submit(f"condor_submit {there} sweep.sub")
+        assert here.run(f"{WATCH} {there} {cluster}").returncode == 1
+        here.write("repaired", "")
+        assert len(here.retry(f"{there} --all --yes {cluster}")) == 3
+        here.sh(f"{WATCH} {there} {cluster}")
+        assert not here.retry(f"{there} --all --yes {cluster}")
+        assert sorted(here.read("runs").split()) == sorted([*SAMPLES, "large", "odd", "remote"])
+        assert not pool.sh(f"condor_history -constraint 'Iwd == \"{here.path}\"' -af ClusterId")
+    finally:
+        pool.sh("kill $(cat /var/lib/condor/second/pid)")
