@@ -7,7 +7,6 @@ Times are by a clock that counts the guest's instructions, since emulation's pac
 import argparse
 import re
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -75,6 +74,12 @@ def _uptime_and_idle_s(pool):
     return [float(word) for word in pool.guest.read("/proc/uptime").split()]
 
 
+def _let_pass(pool, seconds):
+    """By the guest's clock, which falls behind ours while the guest is busy."""
+    end = _uptime_and_idle_s(pool)[0] + seconds
+    wait_for(lambda: _uptime_and_idle_s(pool)[0] >= end, "the guest's clock", 20 * seconds)
+
+
 def short_jobs(pool):
     folder = _submit(pool, f"executable = /bin/true\nrequest_cpus = {CPUS}\nqueue {JOBS}\n")
     _await_events(pool, folder, TERMINATED, WARM_UP)
@@ -90,9 +95,9 @@ def running_jobs(pool):
     with pool.configured(UPDATES):
         sleeps = f"executable = /bin/sleep\narguments = 3600\nqueue {RUNNING_JOBS}\n"
         _await_events(pool, _submit(pool, sleeps), FIRST_UPDATE, RUNNING_JOBS)
-        time.sleep(QUEUE_UPDATE_S + 10)  # The first update writes every attribute.
+        _let_pass(pool, QUEUE_UPDATE_S + 10)  # The first update writes every attribute.
         meter = _schedds_meter(pool)
-        time.sleep(QUEUE_UPDATE_S)
+        _let_pass(pool, QUEUE_UPDATE_S)
         spent = meter(RUNNING_JOBS)
     pool.sh("condor_rm -all")
     wait_for(lambda: not pool.run("pgrep -x condor_shadow").stdout, "their removal")
