@@ -5,7 +5,7 @@ import time
 from tests.guest.machine import wait_for
 from tests.guest.pool import EXECUTED, FIRST_UPDATE, STARTD_ADDRESS
 from tests.pool import expect
-from tests.pool.sites import CONTROL, DEFAULTS, alone, on, thorough
+from tests.pool.sites import CONTROL, DEFAULTS, alone, everywhere, on, thorough
 from tests.pool.test_races import schedd_away
 
 
@@ -65,6 +65,31 @@ def test_a_vacate_between_an_exit_and_the_shadows_return_costs_the_output_withou
         job.wait(lambda: "ShutdownGraceful" in job.starter_log(), "the vacate")
     expect.exit_code(job.finished(), 0)
     assert (job.runs, job.file("made")) == (1, None)
+
+
+@on(DEFAULTS, CONTROL)
+@alone
+@everywhere
+@thorough
+def test_a_run_that_the_schedd_forgets_keeps_its_slot_for_the_lease_without_us_too(pool):
+    """A schedd that is killed as it starts a run can come back with no record of that run."""
+    lease_s, queue = 100, "$(condor_config_val SPOOL)/job_queue.log"
+    held = f"hold = true\njob_lease_duration = {lease_s}"
+    job = pool.submit("echo >$CASE/ready; await go", extra=held)
+    pool.sh(f"cp -p {queue} /run/earlier")
+    job.command("condor_release")
+    job.wait_for_file("ready")
+    job.wait_for_event(FIRST_UPDATE)
+    with schedd_away(pool):
+        lost_at = time.monotonic()
+        pool.sh(f"cp -p /run/earlier {queue}")
+        job.touch("go")
+    wait_for(lambda: pool.run(f"condor_q {job.id} -af JobStatus").stdout == "5\n", "the schedd")
+    slot = f"condor_status -direct {STARTD_ADDRESS} -constraint 'JobId == \"{job.id}\"' -af Name"
+    assert pool.sh(slot)
+    wait_for(lambda: not pool.sh(slot), "a free slot", pause=3)
+    assert time.monotonic() - lost_at > 0.75 * lease_s
+    job.command("condor_rm")
 
 
 # A site with quick updates will not do: there HTCondor's own next one would block the starter.
