@@ -81,7 +81,9 @@ def test_a_job_that_makes_its_files_read_only_keeps_its_exit_code(pool):
 
 @on("nested")
 def test_pgrep_finds_the_job_once_and_kill_0_stays_inside(pool):
-    job = pool.submit("pgrep -cf job.sh; trap 'echo got it' TERM; kill 0; sleep 2")
+    """Without a PID namespace the job also sees other tests' jobs, so it has a name of its own."""
+    script = "pgrep -cf unique.sh; trap 'echo got it' TERM; kill 0; sleep 2"
+    job = pool.submit(script, name="unique.sh")
     expect.verdict(job.finished(), "Exited")
     assert job.file("out") == "1\ngot it\n"
 
