@@ -62,10 +62,10 @@ class Neighbours:
                     return other
         return None
 
-    def shares(self, job: JobAd, path: str) -> bool:
+    def shares(self, job: JobAd, whole_ad: Ad, stream: str) -> bool:
         """Tells whether a job that was in the queue beside this one has the same file."""
         return any(
             first_id(other) != first_id(job)
             and (not other.has_left or (other.time("EnteredCurrentStatus") or 0) >= _queued(job))
-            for other in self._sharing.get(os.path.normpath(path), ())
+            for other in self._sharing.get(_file(whole_ad, stream), ())
         )

@@ -14,7 +14,7 @@ from condor_hooks.condor.ads import unparse
 from condor_hooks.protocol import carrier
 from condor_hooks.reading.jobad import JobAd
 from condor_hooks.reading.slots import Offer
-from condor_hooks.reading.streams import STREAMS, stream_file
+from condor_hooks.reading.streams import STREAMS
 from condor_hooks.retry.description import WholeAd
 from condor_hooks.retry.neighbours import Neighbours
 from condor_hooks.verdict.advice import NEEDS_NO_REPAIR, Advice, Change, Remedy
@@ -166,7 +166,7 @@ class Planner:
     def _with_its_own_files(self, step: Step) -> Step:
         job = step.job
         ad, ending = self.ads[job.id], f".retry-{first_id(job)}"
-        shared = [name for name in STREAMS if self.neighbours.shares(job, stream_file(ad, name))]
+        shared = [name for name in STREAMS if self.neighbours.shares(job, ad, name)]
         if not shared:
             return step
         edits = {name: f'{ad.with_its_numbers(name)[:-1]}{ending}"' for name in shared}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import signal
 import time
-from collections.abc import Callable
 from functools import partial
 
 from condor_hooks.condor.ads import Value
@@ -81,6 +80,15 @@ class Run:
         """Returns the wait status to end with."""
         # The service takes our second thread for the idle one: see service/endings/exitgate.py.
         has_idle_thread = self._context.installation.has_service and libc.start_idle_thread()
+        self._sampler.start()
+        self._questions, self._chirp = Background(self._on_bug), Background(self._on_bug)
+        try:
+            return self._see_job_through(has_idle_thread)
+        except Exception:
+            self._chirp.finish()  # The wrapper must have the last word in the job's ad.
+            raise
+
+    def _see_job_through(self, has_idle_thread: bool) -> int:
         introduce = partial(
             self._service.introduce,
             self._job,
@@ -88,15 +96,6 @@ class Run:
             self._observer.history,
             has_idle_thread,
         )
-        self._sampler.start()
-        self._questions, self._chirp = Background(self._on_bug), Background(self._on_bug)
-        try:
-            return self._see_job_through(introduce)
-        except Exception:
-            self._chirp.finish()  # The wrapper must have the last word in the job's ad.
-            raise
-
-    def _see_job_through(self, introduce: Callable[..., object]) -> int:
         supervision = Supervision(self._job, self._settings, self._starter)
         self._questions.do(partial(introduce, is_late=False))
         self._chirp.do(partial(self._publish_progress, supervision.report()))

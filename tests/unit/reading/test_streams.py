@@ -1,10 +1,8 @@
 """Where a job's stderr lands."""
 
-import json
-
 import pytest
 
-from condor_hooks.condor.ads import Ad
+from condor_hooks.reading.jobad import JobAd
 from condor_hooks.reading.streams import stream_file
 
 JOB = {"Iwd": "/w", "Err": "e", "ShouldTransferFiles": "YES", "JobCurrentStartDate": 100}
@@ -31,5 +29,6 @@ IF_NEEDED = {**APART, "ShouldTransferFiles": "IF_NEEDED"}
     ],
 )
 def test_only_a_transferred_stream_goes_to_the_output_directory(job, path):
-    ad = Ad("\n".join(f"{name} = {json.dumps(value)}" for name, value in {**JOB, **job}.items()))
+    ad = JobAd({})
+    ad.set(**{**JOB, **job})
     assert stream_file(ad, "Err") == path
